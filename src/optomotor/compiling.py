@@ -1,0 +1,58 @@
+"""How functions are compiled, cached and run side by side."""
+
+import contextlib
+import dataclasses
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar, cast
+
+import jax
+import platformdirs
+
+from optomotor.settings import value_type
+
+F = TypeVar("F", bound=Callable[..., Any])
+A = TypeVar("A")
+B = TypeVar("B")
+
+# With XLA's YNNPACK fusions off, a convolution's gradient takes about half the time on a CPU.
+_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": ""}
+_second_thread = ThreadPoolExecutor(1, "optomotor")
+
+
+def compiled(function: F, static: tuple[str, ...] = ()) -> F:
+    """`jax.jit` with our compiler options, for a function that is called from Python."""
+    return cast(F, jax.jit(function, static_argnames=static, compiler_options=_OPTIONS))
+
+
+def floats_traced(cls: type[A]) -> type[A]:
+    """Make a dataclass of settings a pytree whose floats are inputs, so that they compile nothing anew."""
+    fields = dataclasses.fields(cast(Any, cls))
+    floats = [field.name for field in fields if value_type(field) is float]
+    others = [field.name for field in fields if field.name not in floats]
+    return jax.tree_util.register_dataclass(cls, floats, others)
+
+
+def side_by_side(first: Callable[[], A], second: Callable[[], B]) -> tuple[A, B]:
+    """Run two compiled jobs on two cores. XLA gives a small network only one, and queues calls in order."""
+    pending = _second_thread.submit(lambda: jax.block_until_ready(second()))
+    return jax.block_until_ready(first()), pending.result()
+
+
+@contextlib.contextmanager
+def persistent_cache() -> Iterator[None]:
+    """Keep compiled code between processes, and leave JAX's settings as they were found."""
+    folder = os.environ.get("OPTOMOTOR_CACHE") or platformdirs.user_cache_dir("optomotor")
+    before = jax.config.values
+    wanted = {
+        "jax_compilation_cache_dir": before["jax_compilation_cache_dir"] or folder,
+        "jax_persistent_cache_min_compile_time_secs": 0.0,
+    }
+    for name, value in wanted.items():
+        jax.config.update(name, value)
+    try:
+        yield
+    finally:
+        for name in wanted:
+            jax.config.update(name, before[name])

@@ -1,0 +1,90 @@
+"""A reward for reaching new states, for as long as the task's own reward says nothing about them.
+
+A rollout is *blank* when its rewards follow from the actions alone (all zero, all −1, a fuel cost)
+and no episode ends on a reward. If a run starts with blank rollouts, the bonus stands in for the
+reward, and it fades with each rollout that is not blank. Tasks with a dense reward never get one.
+"""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from optomotor.compiling import compiled
+from optomotor.nets.normaliser import Normaliser
+from optomotor.spaces import Actions, Observation, Spaces
+from optomotor.worlds.interface import Transition
+
+REMEMBERED = 512
+FADE = 0.7
+DENSE_AFTER, GONE_AFTER = 3, 14
+"""Rollouts with a signal after which the bonus never starts, and after which it has faded away."""
+
+
+class Novelty(NamedTuple):
+    memory: Observation
+    """A uniform sample of the observations so far."""
+    rollouts: np.ndarray
+    signals: np.ndarray
+    """How many rollouts were not blank."""
+    scale: np.ndarray
+    """The size of the rewards in the first blank rollout, or 0 before there was one."""
+
+    @staticmethod
+    def fresh(spaces: Spaces, enabled: bool) -> "Novelty":
+        enabled = enabled and not spaces.images
+        memory = tuple(np.zeros((REMEMBERED * enabled, *shape), dtype) for dtype, shape in spaces.layout)
+        return Novelty(memory, np.array(0), np.array(0 if enabled else GONE_AFTER), np.array(0.0))
+
+    @property
+    def weight(self) -> float:
+        return float(FADE**self.signals) if self.scale and self.signals < GONE_AFTER else 0.0
+
+    def shaped(
+        self, rollout: Transition, normaliser: Normaliser, rng: np.random.Generator
+    ) -> tuple["Novelty", Transition]:
+        """The rollout with the bonus mixed into its rewards."""
+        if self.signals >= (GONE_AFTER if self.scale else DENSE_AFTER):
+            return self, rollout
+        reward = np.asarray(rollout.reward)
+        reached = tuple(np.asarray(x).reshape(reward.size, *x.shape[2:]) for x in rollout.next_observation)
+        replaced = rng.random(REMEMBERED) * (self.rollouts + 1) < 1
+        picks = rng.integers(reward.size, size=replaced.sum())
+        memory = tuple(x.copy() for x in self.memory)
+        for old, new in zip(memory, reached, strict=True):
+            old[replaced] = new[picks]
+
+        blank = is_blank(rollout, normaliser.spaces.actions)
+        scale = self.scale or (np.sqrt(np.square(reward).mean(dtype=float)) or 1.0 if blank else 0.0)
+        after = Novelty(memory, self.rollouts + 1, self.signals + (not blank), np.array(scale))
+        if not after.weight:
+            return after, rollout
+        bonus = np.asarray(_bonus(normaliser, reached, memory)).reshape(reward.shape)
+        mixed = (1 - after.weight) * reward + after.weight * scale * bonus
+        return after, rollout._replace(reward=mixed.astype(np.float32))
+
+
+def is_blank(rollout: Transition, actions: Actions) -> bool:
+    reward = np.asarray(rollout.reward, float).ravel()
+    if (np.asarray(rollout.terminated).ravel() & (reward != 0)).any():
+        return False
+    action = np.asarray(rollout.action, float).reshape(len(reward), -1)
+    if actions.continuous:
+        bounded = action.clip(-1, 1)
+        terms = [bounded, np.abs(bounded), np.square(bounded)]
+    else:
+        terms = [action[:, [i]] == np.arange(1, count) for i, count in enumerate(actions.counts)]
+    design = np.concatenate([np.ones((len(reward), 1)), *terms], 1)
+    unexplained = reward - design @ np.linalg.lstsq(design, reward)[0]
+    return bool(np.abs(unexplained).max() <= 1e-4 * np.abs(reward).max())
+
+
+@compiled
+def _bonus(normaliser: Normaliser, reached: Observation, memory: Observation) -> jax.Array:
+    """1/√(how many remembered observations lie near), standardised so that it favours no ending."""
+    normaliser = normaliser.updated(memory, jax.numpy.full(REMEMBERED, 1e-3))
+    x, known = normaliser(reached).vector, normaliser(memory).vector
+    distances = (x * x).sum(-1)[:, None] + (known * known).sum(-1) - 2 * x @ known.T
+    visits = jax.numpy.exp(-distances / (0.1 * distances.mean() + 1e-9)).sum(-1)
+    bonus = jax.lax.rsqrt(1 + visits)
+    return (bonus - bonus.mean()) / (bonus.std() + 1e-6)

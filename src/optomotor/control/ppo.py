@@ -1,0 +1,237 @@
+"""Proximal policy optimisation (Schulman et al. 2017).
+
+With ρ = π(a|s) / π_old(a|s) and the advantage A, the actor minimises −min(ρ·A, clip(ρ, 1 ± ε)·A).
+The critic is a separate network that regresses on λ-returns, so the two learn on two cores at once.
+"""
+
+import dataclasses
+from typing import Any, ClassVar, NamedTuple, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from optomotor.compiling import compiled, floats_traced, side_by_side
+from optomotor.control.descent import Metrics, Trained, flattened, over_minibatches, shuffled
+from optomotor.control.experience import Experience
+from optomotor.control.learner import Clock
+from optomotor.control.novelty import Novelty
+from optomotor.control.returns import advantages
+from optomotor.nets.layers import Activation
+from optomotor.nets.network import Architecture, Network
+from optomotor.nets.normaliser import Inputs, Normaliser
+from optomotor.nets.policy import Policy
+from optomotor.settings import setting, with_defaults
+from optomotor.spaces import Spaces
+from optomotor.worlds.interface import Source, Transition
+
+
+class Units(NamedTuple):
+    """The critic's output v stands for the value mean + std·v, whatever the size of the rewards."""
+
+    mean: Any
+    std: Any
+
+
+class State(NamedTuple):
+    normaliser: Normaliser
+    actor: Trained
+    """Its weights are the policy's network and head."""
+    critic: Trained
+    units: Units
+    brake: np.ndarray
+    """The share of the learning rate that keeps the actor's steps under `max_kl`."""
+    novelty: Novelty
+
+
+class Samples(NamedTuple):
+    inputs: Inputs
+    action: jax.Array
+    log_prob: jax.Array
+    advantage: jax.Array
+
+
+@floats_traced
+@dataclasses.dataclass(frozen=True)
+class PPO:
+    """Proximal policy optimisation: the default, for any actions and a simulator that is cheap to step."""
+
+    name: ClassVar[str] = "ppo"
+
+    copies: int = setting(None, "Copies of the world that are stepped together.", 1, 65_536)
+    horizon: int = setting(None, "Steps of each copy in one rollout.", 1, 65_536)
+    epochs: int = setting(None, "Passes over each rollout.", 1, 1000)
+    batch_size: int = setting(None, "Samples in a minibatch.", 1, 2**24)
+    growth: int = setting(None, "Rollouts and minibatches become this much larger after the early rush.", 1, 64)
+    learning_rate: float = setting(None, "Adam's largest step for the actor.", 0, 1)
+    critic_learning_rate: float = setting(None, "Adam's largest step for the critic.", 0, 1)
+    gamma: float = setting(0.995, "The discount.", 0, 1)
+    first_gamma: float = setting(0.95, "The discount starts here, if that is lower, and rises to gamma.", 0, 1)
+    gae_lambda: float = setting(0.9, "0 trusts the critic after one step; 1 waits for the rewards.", 0, 1)
+    clip: float = setting(0.25, "How far a probability ratio may move from 1 and still gain.", 0.001, 10)
+    max_kl: float = setting(0.03, "The actor slows down when an update changes it by more.", 1e-6, 1e6)
+    entropy: float = setting(None, "The weight of the bonus for keeping options open.", 0, 10)
+    std: float = setting(0.8, "A Gaussian policy's first spread, where the bounds are ±1.", 0.001, 10)
+    smoothing: float = setting(0.3, "Correlation of a Gaussian policy's noise from step to step.", 0, 0.999)
+    novelty: bool = setting(True, "Reward new states while the task's reward says nothing about them.")
+    hidden: tuple[int, ...] = setting(None, "Widths of the hidden layers.", 1, 16_384)
+    activation: Activation = setting(None, "The hidden layers' non-linearity.")
+    rush: float = setting(100.0, "", 0, 1e9)
+    ramp: float = setting(30.0, "", 0, 1e9)
+    centre: bool = setting(True, "")
+    ln: bool = setting(False, "")
+
+    @staticmethod
+    def objection(spaces: Spaces) -> str | None:
+        return None
+
+    def fitted(self, source: Source) -> Self:
+        spaces = source.spaces
+        if spaces.images:
+            self = with_defaults(self, epochs=3, batch_size=128, growth=1, hidden=(256,), activation="relu")
+            self = with_defaults(self, copies=16, learning_rate=5e-4, critic_learning_rate=5e-4)
+        elif source.compiled:
+            self = with_defaults(self, copies=64, horizon=64, epochs=4, batch_size=512)
+        self = with_defaults(self, copies=16, epochs=10, batch_size=128, growth=4)
+        return with_defaults(
+            self,
+            horizon=max(1024 // self.copies, 16),
+            learning_rate=1e-3,
+            critic_learning_rate=2e-3,
+            entropy=0.0 if spaces.actions.continuous else 0.01,
+            hidden=(64, 64),
+            activation="tanh",
+        )
+
+    def usual_steps(self, source: Source) -> int:
+        if source.spaces.images:
+            return 500_000
+        return 5_000_000 if source.compiled else 500_000 * min(4, (source.spaces.actions.size + 1) // 2)
+
+    def memory(self, source: Source) -> int:
+        sample = 6 * source.spaces.observation_bytes + 16 * (source.spaces.features + sum(self.hidden))
+        return self.copies * self.horizon * self.growth * sample
+
+    def start(self, spaces: Spaces, rng: np.random.Generator) -> State:
+        architecture = Architecture(self.hidden, self.activation, self.ln)
+        policy = Policy.stochastic(spaces, architecture, rng, self.std)
+        return State(
+            policy.normaliser,
+            Trained.fresh((policy.network, policy.head)),
+            Trained.fresh(Network(spaces, architecture, 1, rng)),
+            Units(np.zeros((), np.float32), np.zeros((), np.float32)),
+            np.array(1.0),
+            Novelty.fresh(spaces, self.novelty),
+        )
+
+    def policy(self, state: State) -> Policy:
+        return Policy(state.normaliser, *state.actor.weights)
+
+    def advance(self, state: State, world: Experience, rng: np.random.Generator, clock: Clock) -> tuple[State, Metrics]:
+        policy, rollouts = self.policy(state), clock.steps / (self.copies * self.horizon)
+        size = self.growth if rollouts >= self.rush else 1
+        noise = policy.noise(rng, (self.horizon * size, self.copies))
+        if policy.spaces.actions.continuous:
+            noise = smoothed(noise, self.smoothing)
+        novelty, rollout = state.novelty.shaped(world.rollout(policy, noise), state.normaliser, rng)
+
+        # A short view is learnt from few samples, and leads the way for the long one.
+        gamma = min(self.gamma, 1 - (1 - self.first_gamma) / (1 + rollouts / self.ramp))
+        normaliser, critic, units, samples, targets, explained = self.assess(
+            policy, state.critic.weights, state.units, rollout, gamma
+        )
+        cooldown = clock.cooldown(0.7)
+        actor_rate = self.learning_rate * min(float(state.brake), cooldown)
+        rows = shuffled(rng, len(targets), self.batch_size * size, self.epochs)
+        images = bool(policy.spaces.images)
+        (actor, acted), (critic, judged) = side_by_side(
+            lambda: over_minibatches(
+                actor_step, state.actor, samples, rows, (actor_rate, self.clip, self.entropy * cooldown), images
+            ),
+            lambda: over_minibatches(
+                critic_step,
+                state.critic._replace(weights=critic),
+                (samples.inputs, targets),
+                rows,
+                self.critic_learning_rate * cooldown,
+                images,
+            ),
+        )
+        excess = float(acted["kl"]) / self.max_kl
+        brake = np.clip(state.brake * np.clip((excess + 1e-9) ** -0.5, 0.6, 1.2), 0.02, 1.0)
+        logged = {"explained_variance": explained, "learning_rate": actor_rate, "novelty": novelty.weight}
+        return State(normaliser, actor, critic, units, brake, novelty), {**acted, **judged, **logged}
+
+    @compiled
+    def assess(self, policy: Policy, critic: Network, units: Units, rollout: Transition, gamma: float) -> Any:
+        """Turn a rollout into samples for the actor and targets for the critic."""
+        as_acted = policy.normaliser(rollout.observation)
+        log_prob = policy.head.log_prob(policy.network(as_acted), rollout.action, as_acted.mask)
+        normaliser = policy.normaliser.updated(rollout.observation)
+        inputs = normaliser(rollout.observation)
+        values = units.mean + units.std * critic(inputs)[..., 0]
+        next_values = units.mean + units.std * critic(normaliser(rollout.next_observation))[..., 0]
+
+        # An untrained critic starts from the constant that fits the first rollout best.
+        kept = gamma * ~rollout.terminated
+        level = rollout.reward.mean() / jnp.maximum((1 - kept).mean(), 1e-3) * (units.std == 0) * self.centre
+        values, next_values = values + level, next_values + level
+
+        advantage = advantages(
+            rollout.reward, values, next_values, rollout.terminated, rollout.truncated, gamma, self.gae_lambda
+        )
+        returns = values + advantage
+        critic, units = rescaled(critic, units, returns)
+        samples = Samples(inputs, rollout.action, log_prob, standardised(advantage, jnp.abs(returns).mean()))
+        explained = 1 - advantage.var() / (returns.var() + 1e-30)
+        return normaliser, critic, units, *flattened((samples, (returns - units.mean) / units.std)), explained
+
+
+def actor_loss(weights: Any, samples: Samples, context: Any) -> tuple[jax.Array, Metrics]:
+    (network, head), (clip, entropy_weight), mask = weights, context, samples.inputs.mask
+    outputs = network(samples.inputs)
+    log_ratio = jnp.clip(head.log_prob(outputs, samples.action, mask) - samples.log_prob, -20, 20)
+    ratio = jnp.exp(log_ratio)
+    gain = jnp.minimum(ratio * samples.advantage, jnp.clip(ratio, 1 - clip, 1 + clip) * samples.advantage)
+    entropy = head.entropy(outputs, mask).mean()
+    loss = -gain.mean() - entropy_weight * entropy + 0.1 * head.penalty(outputs, mask).mean()
+    return loss, {"entropy": entropy, "kl": (ratio - 1 - log_ratio).mean()}
+
+
+def critic_loss(critic: Network, batch: tuple[Inputs, jax.Array], context: None) -> tuple[jax.Array, Metrics]:
+    loss = 0.5 * jnp.square(critic(batch[0])[:, 0] - batch[1]).mean()
+    return loss, {"value_loss": loss}
+
+
+def actor_step(actor: Trained, samples: Samples, context: Any) -> tuple[Trained, Metrics]:
+    return actor.descended(actor_loss, samples, context[1:], context[0])
+
+
+def critic_step(critic: Trained, batch: Any, learning_rate: Any) -> tuple[Trained, Metrics]:
+    return critic.descended(critic_loss, batch, None, learning_rate)
+
+
+def rescaled(critic: Network, units: Units, returns: jax.Array) -> tuple[Network, Units]:
+    """Move the units toward these returns, and the last layer so that no value changes (Pop-Art)."""
+    first = units.std == 0
+    share, shift = jnp.where(first, 1.0, 0.1), returns.mean() - units.mean
+    variance = (1 - share) * (jnp.square(units.std) + share * jnp.square(shift)) + share * returns.var()
+    mean = units.mean + share * shift
+    std = jnp.maximum(jnp.sqrt(variance), 1e-3 * jnp.abs(mean)) + 1e-15
+    weight = critic.output.weight * jnp.where(first, 1.0, units.std / std)
+    bias = jnp.where(first, 0.0, (critic.output.bias * units.std + units.mean - mean) / std)
+    return eqx.tree_at(lambda net: (net.output.weight, net.output.bias), critic, (weight, bias)), Units(mean, std)
+
+
+def standardised(advantage: jax.Array, size_of_returns: jax.Array) -> jax.Array:
+    """Zero mean and unit variance, unless all that is left of the advantages is rounding error."""
+    return (advantage - advantage.mean()) / (advantage.std() + 1e-4 * size_of_returns + 1e-30)
+
+
+def smoothed(noise: np.ndarray, correlation: float) -> np.ndarray:
+    """Still standard normal at each step, but drifting, so that a body is pushed and not just shaken."""
+    noise = noise.copy()
+    for time in range(1, len(noise)):
+        noise[time] = correlation * noise[time - 1] + (1 - correlation**2) ** 0.5 * noise[time]
+    return noise

@@ -1,0 +1,42 @@
+"""Returns and advantages. Time is the first axis, and any others are carried along."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, ArrayLike, Bool, Float, Real
+
+
+def discounted_returns(
+    rewards: Real[ArrayLike, "time *batch"],
+    discounts: Real[ArrayLike, "..."],
+    bootstrap: Real[ArrayLike, "..."] = 0.0,
+) -> Float[Array, "time *batch"]:
+    """Gₜ = rₜ + γₜ·Gₜ₊₁, where `bootstrap` is the return after the last step.
+
+    `discounts` is γ, or one for each step with 0 where an episode ends.
+    """
+    rewards = jnp.asarray(rewards, float)
+
+    def earlier(later: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
+        value = step[0] + step[1] * later
+        return value, value
+
+    last = jnp.broadcast_to(jnp.asarray(bootstrap, float), rewards.shape[1:])
+    return jax.lax.scan(earlier, last, (rewards, jnp.broadcast_to(discounts, rewards.shape)), reverse=True)[1]
+
+
+def advantages(
+    rewards: Real[ArrayLike, "time *batch"],
+    values: Real[ArrayLike, "time *batch"],
+    next_values: Real[ArrayLike, "time *batch"],
+    terminated: Bool[ArrayLike, "time *batch"],
+    truncated: Bool[ArrayLike, "time *batch"],
+    gamma: Real[ArrayLike, ""],
+    gae_lambda: Real[ArrayLike, ""],
+) -> Float[Array, "time *batch"]:
+    """Generalised advantage estimation: Aₜ = δₜ + γλ·Aₜ₊₁, with δₜ = rₜ + γ·V(sₜ₊₁) − V(sₜ).
+
+    Termination drops V(sₜ₊₁) and truncation keeps it. Either stops the sum. Adding `values` to the
+    result gives the λ-return.
+    """
+    errors = jnp.asarray(rewards) + gamma * jnp.where(terminated, 0.0, next_values) - values
+    return discounted_returns(errors, jnp.where(jnp.logical_or(terminated, truncated), 0.0, gamma * gae_lambda))

@@ -1,0 +1,62 @@
+"""The convolutional encoder under a network that looks at images."""
+
+import math
+from typing import Literal
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from optomotor.nets.layers import Conv, layer_norm
+from optomotor.spaces import Leaf
+
+Convolutions = Literal["small", "nature"]
+
+# Filters, size and stride of each layer: Mnih et al. 2013 and 2015.
+LAYERS = {"small": ((16, 8, 4), (32, 4, 2)), "nature": ((32, 8, 4), (64, 4, 2), (64, 3, 1))}
+LARGEST_SIDE = 128
+"""Larger images are averaged down to this first."""
+
+
+def channels_last(x: Array, shape: tuple[int, ...]) -> Array:
+    """Images of `shape` as height, width, channels. Stacked frames become channels."""
+    lead = x.ndim - len(shape)
+    if len(shape) == 2:
+        return x[..., None]
+    if len(shape) == 4 or shape[0] < shape[2]:
+        x = jnp.moveaxis(x, lead, lead + 2)
+    return x.reshape(*x.shape[: lead + 2], -1)
+
+
+class ImageEncoder(eqx.Module):
+    layers: tuple[Conv, ...]
+    leaf: Leaf = eqx.field(static=True)
+    shrink: int = eqx.field(static=True)
+    normalised: bool = eqx.field(static=True)
+    features: int = eqx.field(static=True)
+
+    def __init__(self, leaf: Leaf, kind: Convolutions, normalised: bool, rng: np.random.Generator) -> None:
+        example = jax.ShapeDtypeStruct(leaf.shape, leaf.dtype)
+        *sides, channels = jax.eval_shape(lambda x: channels_last(x, leaf.shape), example).shape
+        self.shrink = min(math.ceil(max(sides) / LARGEST_SIDE), min(sides))
+        sides = [side // self.shrink for side in sides]
+        layers = []
+        for filters, size, stride in LAYERS[kind]:
+            if not layers and max(sides) < 60:
+                size, stride = size // 2, stride // 2
+            size = min(size, *sides)
+            layers.append(Conv(channels, filters, size, stride, rng))
+            sides, channels = [(side - size) // stride + 1 for side in sides], filters
+        self.layers, self.leaf, self.normalised = tuple(layers), leaf, normalised
+        self.features = math.prod(sides) * channels
+
+    def __call__(self, images: Array) -> Float[Array, "*batch features"]:
+        x = channels_last(images, self.leaf.shape).astype(jnp.float32) * (1 / self.leaf.white)
+        if self.shrink > 1:
+            window = (*[1] * (x.ndim - 3), self.shrink, self.shrink, 1)
+            x = jax.lax.reduce_window(x, 0.0, jax.lax.add, window, window, "VALID") / self.shrink**2
+        for layer in self.layers:
+            x = jax.nn.relu(layer_norm(layer(x)) if self.normalised else layer(x))
+        return x.reshape(*x.shape[:-3], -1)

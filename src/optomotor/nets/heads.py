@@ -1,0 +1,101 @@
+"""Heads turn a network's outputs into an action.
+
+A head draws no random numbers while it acts: it is handed noise, and with zero noise it gives its
+best action. So one compiled acting step serves for exploring, scoring and `predict`.
+"""
+
+import math
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, ArrayLike, Float, Int
+
+from optomotor.spaces import Actions
+
+RULED_OUT = -1e30
+"""The logit or value of a masked action. Unlike −∞, it gives 0 when multiplied by 0."""
+
+
+def allowed(mask: Array) -> Array:
+    """A mask that rules out everything, as some environments give at the end, rules out nothing."""
+    return mask | ~mask.any(-1, keepdims=True)
+
+
+class Categorical(eqx.Module):
+    """An independent softmax for each choice."""
+
+    actions: Actions = eqx.field(static=True)
+
+    def noise(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        """Gumbel noise: the largest of logits + noise is a sample from their softmax."""
+        waits = rng.standard_exponential((*shape, self.actions.outputs), np.float32)
+        return -np.log(waits + np.float32(1e-30))
+
+    def act(
+        self, outputs: Float[Array, "*batch outputs"], noise: Float[Array, "*batch outputs"], mask: Array | None
+    ) -> Int[Array, "*batch choices"]:
+        return self._logits(outputs + noise, mask).argmax(-1)
+
+    def log_prob(
+        self, outputs: Float[Array, "*batch outputs"], action: Int[Array, "*batch choices"], mask: Array | None
+    ) -> Float[Array, "*batch"]:
+        log_probs = jax.nn.log_softmax(self._logits(outputs, mask))
+        return (log_probs * jax.nn.one_hot(action, log_probs.shape[-1])).sum((-2, -1))
+
+    def entropy(self, outputs: Float[Array, "*batch outputs"], mask: Array | None) -> Float[Array, "*batch"]:
+        log_probs = jax.nn.log_softmax(self._logits(outputs, mask))
+        return -(jnp.exp(log_probs) * log_probs).sum((-2, -1))
+
+    def penalty(self, outputs: Float[Array, "*batch outputs"], mask: Array | None) -> Array:
+        """−log P(an allowed action) without the mask, so the policy also behaves when it is given none."""
+        if mask is None:
+            return jnp.zeros(())
+        total = [jax.nn.logsumexp(self._logits(outputs, flags), -1) for flags in (None, mask)]
+        return (total[0] - total[1]).sum(-1)
+
+    def _logits(self, outputs: Array, mask: Array | None) -> Array:
+        """One row for each choice, padded to the longest."""
+        logits = self._rows(outputs, RULED_OUT)
+        return logits if mask is None else jnp.where(allowed(self._rows(mask, False)), logits, RULED_OUT)
+
+    def _rows(self, x: Array, padding: float) -> Array:
+        counts = np.array(self.actions.counts)
+        if (counts == counts[0]).all():
+            return x.reshape(*x.shape[:-1], len(counts), -1)
+        option = np.arange(counts.max())
+        real = option < counts[:, None]
+        return jnp.where(real, x[..., real * ((counts.cumsum() - counts)[:, None] + option)], padding)
+
+
+class Gaussian(eqx.Module):
+    """A normal distribution round the outputs, with a learnt spread. The world bounds the sample."""
+
+    log_std: Float[ArrayLike, " controls"]
+
+    @staticmethod
+    def of(actions: Actions, std: float = 1.0) -> "Gaussian":
+        return Gaussian(np.full(actions.size, math.log(std), np.float32))
+
+    def noise(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        return rng.standard_normal((*shape, *np.shape(self.log_std)), np.float32)
+
+    def act(
+        self, outputs: Float[Array, "*batch controls"], noise: Float[Array, "*batch controls"], mask: None
+    ) -> Float[Array, "*batch controls"]:
+        return outputs + jnp.exp(self.log_std) * noise
+
+    def log_prob(
+        self, outputs: Float[Array, "*batch controls"], action: Float[Array, "*batch controls"], mask: None
+    ) -> Float[Array, "*batch"]:
+        z = (action - outputs) * jnp.exp(-jnp.asarray(self.log_std))
+        return (-0.5 * jnp.square(z) - self.log_std - 0.5 * math.log(2 * math.pi)).sum(-1)
+
+    def entropy(self, outputs: Float[Array, "*batch controls"], mask: None) -> Float[Array, "*batch"]:
+        total = jnp.sum(self.log_std + 0.5 * math.log(2 * math.pi * math.e))
+        return jnp.broadcast_to(total, outputs.shape[:-1])
+
+    def penalty(self, outputs: Float[Array, "*batch controls"], mask: None) -> Array:
+        """Far past the bounds every sample is the same action, and no gradient would lead back."""
+        return jnp.square(jax.nn.relu(jnp.abs(outputs) - 1.5)).sum(-1)

@@ -1,0 +1,55 @@
+"""The network under every policy and value function: image encoders, then dense layers."""
+
+import dataclasses
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+from optomotor.nets.encoders import Convolutions, ImageEncoder
+from optomotor.nets.layers import ACTIVATIONS, Activation, Dense, layer_norm
+from optomotor.nets.normaliser import Inputs
+from optomotor.spaces import Spaces
+
+
+@dataclasses.dataclass(frozen=True)
+class Architecture:
+    hidden: tuple[int, ...]
+    activation: Activation
+    layer_norm: bool = False
+    convolutions: Convolutions = "small"
+
+
+class Network(eqx.Module):
+    encoders: tuple[ImageEncoder, ...]
+    hidden: tuple[Dense, ...]
+    output: Dense
+    architecture: Architecture = eqx.field(static=True)
+
+    def __init__(
+        self,
+        spaces: Spaces,
+        architecture: Architecture,
+        outputs: int,
+        rng: np.random.Generator,
+        output_gain: float = 0.01,
+        extra_inputs: int = 0,
+    ) -> None:
+        self.encoders = tuple(
+            ImageEncoder(leaf, architecture.convolutions, architecture.layer_norm, rng) for leaf in spaces.images
+        )
+        inputs = spaces.features + extra_inputs + sum(encoder.features for encoder in self.encoders)
+        widths = (inputs, *architecture.hidden)
+        gain = 1.0 if architecture.activation == "tanh" else 2**0.5
+        self.hidden = tuple(Dense(a, b, gain, rng) for a, b in zip(widths, widths[1:], strict=False))
+        self.output = Dense(widths[-1], outputs, output_gain, rng)
+        self.architecture = architecture
+
+    def __call__(self, inputs: Inputs) -> Float[Array, "*batch outputs"]:
+        seen = [encoder(image) for encoder, image in zip(self.encoders, inputs.images, strict=True)]
+        x = jnp.concatenate([inputs.vector, *seen], -1)
+        for layer in self.hidden:
+            x = layer_norm(layer(x)) if self.architecture.layer_norm else layer(x)
+            x = ACTIVATIONS[self.architecture.activation](x)
+        return self.output(x)

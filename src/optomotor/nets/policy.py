@@ -1,0 +1,38 @@
+"""A policy: raw observations in, actions out."""
+
+from typing import Any
+
+import equinox as eqx
+import numpy as np
+from jaxtyping import Array
+
+from optomotor.nets.heads import Categorical, Gaussian
+from optomotor.nets.network import Architecture, Network
+from optomotor.nets.normaliser import Normaliser
+from optomotor.spaces import Observation, Spaces
+
+
+class Policy(eqx.Module):
+    normaliser: Normaliser
+    network: Network
+    head: Any
+
+    @staticmethod
+    def stochastic(
+        spaces: Spaces, architecture: Architecture, rng: np.random.Generator, std: float = 1.0
+    ) -> "Policy":
+        """A categorical or Gaussian policy that starts out with no preference."""
+        actions = spaces.actions
+        head = Gaussian.of(actions, std) if actions.continuous else Categorical(actions)
+        return Policy(Normaliser.blank(spaces), Network(spaces, architecture, actions.outputs, rng), head)
+
+    @property
+    def spaces(self) -> Spaces:
+        return self.normaliser.spaces
+
+    def noise(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        return self.head.noise(rng, shape)
+
+    def act(self, observation: Observation, noise: Array) -> Array:
+        inputs = self.normaliser(observation)
+        return self.head.act(self.network(inputs), noise, inputs.mask)

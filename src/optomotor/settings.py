@@ -1,0 +1,108 @@
+"""Settings: each is declared once, as a dataclass field, and parsed, checked and listed from there."""
+
+import dataclasses
+import math
+import numbers
+import types
+import typing
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, TypeVar
+
+from optomotor.errors import BadInput, suggest
+
+T = TypeVar("T")
+
+MOST_LAYERS = 64
+
+
+def setting(default: Any, help: str, low: float | None = None, high: float | None = None) -> Any:
+    """A field with one line of help and inclusive limits. A default of None follows from the task."""
+    return dataclasses.field(default=default, metadata={"help": help, "low": low, "high": high})
+
+
+def declared(cls: Any) -> dict[str, dataclasses.Field[Any]]:
+    return {field.name: field for field in dataclasses.fields(cls) if "help" in field.metadata}
+
+
+def value_type(field: dataclasses.Field[Any]) -> Any:
+    """The field's type, less any `| None`."""
+    if typing.get_origin(field.type) in (types.UnionType, typing.Union):
+        return typing.get_args(field.type)[0]
+    return field.type
+
+
+def refuse_unknown(names: Iterable[str], known: Iterable[str], owner: str) -> None:
+    known = list(known)
+    for name in names:
+        if name not in known:
+            raise BadInput(
+                f"{owner} has no setting '{name}'.{suggest(name, known)} "
+                f"Its settings are: {', '.join(known) or 'none'}."
+            )
+
+
+def build(cls: type[T], values: Mapping[str, Any], prefix: str = "") -> T:
+    """An instance of `cls` from those of `values` that it declares, each checked."""
+    fields = declared(cls)
+    return cls(**{name: _checked(prefix + name, values[name], fields[name]) for name in fields if name in values})
+
+
+def values_of(instance: Any) -> dict[str, Any]:
+    return {name: value for name in declared(instance) if (value := getattr(instance, name)) is not None}
+
+
+def with_defaults(instance: T, **defaults: Any) -> T:
+    """`instance` with those of its settings filled in that are still None."""
+    unset = {name: value for name, value in defaults.items() if getattr(instance, name) is None}
+    return dataclasses.replace(instance, **unset)  # type: ignore[type-var]
+
+
+def describe(cls: Any) -> list[dict[str, Any]]:
+    return [
+        {"name": name, "default": field.default, "takes": _expected(field), "help": field.metadata["help"]}
+        for name, field in declared(cls).items()
+    ]
+
+
+def _checked(name: str, value: Any, field: dataclasses.Field[Any]) -> Any:
+    if value is None and field.default is None:
+        return None
+    try:
+        return _convert(value, value_type(field), field.metadata["low"], field.metadata["high"])
+    except (ValueError, OverflowError):
+        raise BadInput(f"'{name}' must be {_expected(field)}, not {value!r}.") from None
+
+
+def _convert(value: Any, kind: Any, low: float | None, high: float | None) -> Any:
+    if typing.get_origin(kind) is tuple:
+        items = value if isinstance(value, list | tuple) else [value]
+        if len(items) > MOST_LAYERS:
+            raise ValueError
+        return tuple(_convert(item, typing.get_args(kind)[0], low, high) for item in items)
+    if typing.get_origin(kind) is Literal:
+        options = typing.get_args(kind)
+        return options[options.index(str(value).lower())]
+    if kind is bool:
+        return bool((False, True).index(value))
+    if kind is str:
+        if not isinstance(value, str):
+            raise ValueError
+        return value
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not math.isfinite(value):
+        raise ValueError
+    number = kind(value)
+    if number != value or (low is not None and number < low) or (high is not None and number > high):
+        raise ValueError
+    return number
+
+
+def _expected(field: dataclasses.Field[Any]) -> str:
+    kind, low, high = value_type(field), field.metadata["low"], field.metadata["high"]
+    if typing.get_origin(kind) is Literal:
+        return "one of " + ", ".join(typing.get_args(kind))
+    noun = {bool: "true or false", str: "text", int: "a whole number", float: "a number"}.get(
+        kind, f"a list of up to {MOST_LAYERS} whole numbers"
+    )
+    if low is None:
+        return noun
+    return f"{noun} of at least {low:,}" if high is None else f"{noun} from {low:,} to {high:,}"

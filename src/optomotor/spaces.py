@@ -1,0 +1,236 @@
+"""A task's observations and actions, described as plain data that a run folder can store.
+
+Inside Optomotor an observation is a flat tuple of arrays: one for each leaf of the Gymnasium space
+and then, if the task has one, the action mask. An action is a vector: an index from 0 for each
+choice, or for each control a number whose range −1 to 1 spans its bounds.
+"""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any, Literal
+
+import gymnasium as gym
+import numpy as np
+
+from optomotor.errors import BadInput
+
+Observation = tuple[Any, ...]
+
+MOST_NESTING = 16
+MOST_FEATURES = 100_000
+MOST_OUTPUTS = 10_000
+SMALLEST_IMAGE = 20
+
+
+@dataclasses.dataclass(frozen=True)
+class Leaf:
+    """One array of an observation."""
+
+    path: tuple[str | int, ...]
+    kind: Literal["numbers", "categories", "image"]
+    shape: tuple[int, ...]
+    dtype: str
+    counts: tuple[int, ...] = ()
+    starts: tuple[int, ...] = ()
+    white: float = 1.0
+    """The value of an image's brightest pixel."""
+
+    @property
+    def name(self) -> str:
+        return ".".join(map(str, ("observation", *self.path)))
+
+    @property
+    def features(self) -> int:
+        """How many inputs of a dense layer this leaf makes."""
+        return {"numbers": math.prod(self.shape), "categories": sum(self.counts), "image": 0}[self.kind]
+
+    def pick(self, observation: Any) -> Any:
+        for key in self.path:
+            observation = observation[key]
+        return observation
+
+
+@dataclasses.dataclass(frozen=True)
+class Actions:
+    shape: tuple[int, ...]
+    dtype: str
+    counts: tuple[int, ...] = ()
+    starts: tuple[int, ...] = ()
+    low: tuple[float, ...] = ()
+    high: tuple[float, ...] = ()
+
+    @property
+    def continuous(self) -> bool:
+        return not self.counts
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def outputs(self) -> int:
+        """How many numbers a network needs to choose an action."""
+        return self.size if self.continuous else sum(self.counts)
+
+    @functools.cached_property
+    def _scaling(self) -> tuple[np.ndarray, ...]:
+        low, high = np.array(self.low), np.array(self.high)
+        # Bounds such as ±3e38 stand for "none", and a policy scaled to them could do nothing useful.
+        bounded = (np.abs(low) < 1e12) & (np.abs(high) < 1e12)
+        near = np.clip(0.0, low, high)
+        below, above = np.where(bounded, low, near - 1), np.where(bounded, high, near + 1)
+        return (above + below) / 2, (above - below) / 2, low, high
+
+    def decode(self, action: Any) -> Any:
+        """What the environment takes, from NumPy or JAX actions with any leading axes."""
+        if self.continuous:
+            centre, radius, low, high = self._scaling
+            action = (centre + radius * action).clip(low, high)
+            if np.issubdtype(self.dtype, np.integer):
+                action = action.round()
+        elif any(self.starts):
+            action = action + np.array(self.starts, np.int32)
+        action = action.reshape(*action.shape[:-1], *self.shape) if self.shape else action[..., 0]
+        if isinstance(action, np.ndarray):
+            return action.astype(self.dtype)
+        return action.astype(self.dtype.replace("64", "32"))
+
+
+@dataclasses.dataclass(frozen=True)
+class Spaces:
+    leaves: tuple[Leaf, ...]
+    actions: Actions
+    masked: bool = False
+
+    @property
+    def features(self) -> int:
+        return sum(leaf.features for leaf in self.leaves)
+
+    @property
+    def images(self) -> tuple[Leaf, ...]:
+        return tuple(leaf for leaf in self.leaves if leaf.kind == "image")
+
+    @property
+    def tabular(self) -> bool:
+        return all(leaf.kind == "categories" for leaf in self.leaves)
+
+    @property
+    def layout(self) -> list[tuple[str, tuple[int, ...]]]:
+        """The dtype and shape of each array of an observation."""
+        mask = [("bool", (self.actions.outputs,))] if self.masked else []
+        return [(leaf.dtype, leaf.shape) for leaf in self.leaves] + mask
+
+    @property
+    def observation_bytes(self) -> int:
+        return sum(np.dtype(dtype).itemsize * math.prod(shape) for dtype, shape in self.layout)
+
+    def flat_mask(self, mask: Any) -> np.ndarray:
+        """One flag for each option, from Gymnasium's form: an array, or one array for each choice."""
+        if mask is None:
+            return np.ones(self.actions.outputs, bool)
+        flat = np.concatenate(mask, axis=None) if isinstance(mask, tuple | list) else np.ravel(mask)
+        if flat.size != self.actions.outputs:
+            raise BadInput(f"The action mask has {flat.size} entries, for {self.actions.outputs} actions.")
+        return flat.astype(bool)
+
+    def pack(self, observation: Any) -> Observation:
+        """A raw observation's leaves, each checked against its space."""
+        return tuple(_checked_leaf(leaf, observation) for leaf in self.leaves)
+
+    @classmethod
+    def of(cls, observations: gym.Space[Any], actions: gym.Space[Any], masked: bool = False) -> "Spaces":
+        described = _actions(actions)
+        spaces = cls(tuple(_leaves(observations, ())), described, masked and not described.continuous)
+        if not spaces.features and not spaces.images:
+            raise BadInput("The observation space is empty: a policy needs something to look at.")
+        if spaces.features > MOST_FEATURES:
+            raise BadInput(
+                f"The observation makes {spaces.features:,} inputs, and the limit is {MOST_FEATURES:,}. "
+                "Give large categories as their parts (MultiDiscrete) and pictures as images."
+            )
+        if described.outputs > MOST_OUTPUTS:
+            raise BadInput(f"There are {described.outputs:,} actions, and the limit is {MOST_OUTPUTS:,}.")
+        return spaces
+
+    @classmethod
+    def from_dict(cls, data: Mapping[str, Any]) -> "Spaces":
+        """The inverse of `dataclasses.asdict` followed by JSON."""
+        leaves = tuple(Leaf(**tupled(leaf)) for leaf in data["leaves"])
+        return cls(**{**data, "leaves": leaves, "actions": Actions(**tupled(data["actions"]))})
+
+
+def tupled(record: Mapping[str, Any]) -> dict[str, Any]:
+    """A record from JSON with its lists made tuples again."""
+    return {key: tuple(value) if isinstance(value, list) else value for key, value in record.items()}
+
+
+def _checked_leaf(leaf: Leaf, observation: Any) -> np.ndarray:
+    try:
+        raw = np.asarray(leaf.pick(observation))
+        value = raw.astype(leaf.dtype)
+    except (LookupError, TypeError, ValueError) as error:
+        raise BadInput(f"{leaf.name} is missing or is not numbers ({error!r}).") from None
+    if value.shape != leaf.shape:
+        if value.size != 1 or math.prod(leaf.shape) != 1:
+            raise BadInput(f"{leaf.name} has shape {value.shape}, and its space has {leaf.shape}.")
+        value = value.reshape(leaf.shape)
+    if leaf.kind == "categories":
+        index = value.ravel() - leaf.starts
+        if ((index < 0) | (index >= leaf.counts) | (raw != value).ravel()).any():
+            raise BadInput(f"{leaf.name} is {raw}, which is outside its space.")
+    elif raw.dtype.kind == "f" and not np.isfinite(raw).all():
+        raise BadInput(f"{leaf.name} holds NaN or infinity.")
+    return value
+
+
+def _categories(space: gym.Space[Any]) -> tuple[tuple[int, ...], tuple[int, ...]] | None:
+    """The number of options and the first option of each choice in a discrete space."""
+    if isinstance(space, gym.spaces.Discrete):
+        return (int(space.n),), (int(space.start),)
+    if isinstance(space, gym.spaces.MultiDiscrete):
+        return tuple(space.nvec.ravel().tolist()), tuple(space.start.ravel().tolist())
+    if isinstance(space, gym.spaces.MultiBinary):
+        return (2,) * math.prod(space.shape), (0,) * math.prod(space.shape)
+    return None
+
+
+def _leaves(space: gym.Space[Any], path: tuple[str | int, ...]) -> Iterator[Leaf]:
+    if len(path) > MOST_NESTING:
+        raise BadInput(f"The observation space is nested more than {MOST_NESTING} deep.")
+    if isinstance(space, gym.spaces.Dict | gym.spaces.Tuple):
+        parts = space.spaces.items() if isinstance(space, gym.spaces.Dict) else enumerate(space.spaces)
+        for key, part in parts:
+            yield from _leaves(part, (*path, key))
+    elif categories := _categories(space):
+        yield Leaf(path, "categories", space.shape or (), "int32", *categories)
+    elif isinstance(space, gym.spaces.Box):
+        yield _box_leaf(space, path)
+    else:
+        raise BadInput(
+            f"Observations of type {type(space).__name__} are not supported. "
+            "Use Box, Discrete, MultiDiscrete or MultiBinary, alone or in a Tuple or Dict."
+        )
+
+
+def _box_leaf(space: gym.spaces.Box, path: tuple[str | int, ...]) -> Leaf:
+    shape, white = space.shape, float(space.high.max(initial=0))
+    is_picture = len(shape) in (2, 3, 4) and sorted(shape)[-2] >= SMALLEST_IMAGE
+    if is_picture and space.dtype == np.uint8:
+        return Leaf(path, "image", shape, "uint8", white=max(white, 1.0))
+    if is_picture and 0 < white < 1e12 and space.low.min() >= -white:
+        return Leaf(path, "image", shape, "float32", white=white)
+    return Leaf(path, "numbers", shape, "float32")
+
+
+def _actions(space: gym.Space[Any]) -> Actions:
+    if categories := _categories(space):
+        return Actions(space.shape or (), str(space.dtype), *categories)
+    if isinstance(space, gym.spaces.Box):
+        low, high = (tuple(map(float, bound.ravel())) for bound in (space.low, space.high))
+        return Actions(space.shape, str(space.dtype), low=low, high=high)
+    raise BadInput(
+        f"Actions of type {type(space).__name__} are not supported. "
+        "Use Discrete, MultiDiscrete, MultiBinary or Box."
+    )

@@ -1,0 +1,1 @@
+"""What a controller acts in: compiled worlds and hosted environments behind one interface."""

@@ -1,0 +1,170 @@
+"""Copies of a compiled world: a whole rollout is one `lax.scan`."""
+
+import dataclasses
+import functools
+from collections.abc import Hashable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from optomotor import trees
+from optomotor.compiling import compiled
+from optomotor.errors import BadInput
+from optomotor.spaces import Observation, Spaces
+from optomotor.worlds.interface import Actor, Film, Seeds, Transition, require_finite
+from optomotor.worlds.world import World
+
+
+class Batch(NamedTuple):
+    states: Any
+    observation: Observation
+    ages: jax.Array
+    keys: jax.Array
+
+
+@dataclasses.dataclass(frozen=True)
+class Dynamics:
+    """A world's functions, batched. Equal worlds share compiled code."""
+
+    world: World = dataclasses.field(compare=False)
+    identity: Hashable
+    spaces: Spaces
+    max_steps: int
+
+    @functools.partial(compiled, static=("self",))
+    def start(self, seeds: jax.Array) -> Batch:
+        return self._fresh(jax.vmap(_key)(seeds))
+
+    @functools.partial(compiled, static=("self", "with_states"))
+    def rollout(self, batch: Batch, actor: Actor, noise: jax.Array, with_states: bool = False) -> tuple[Batch, Any]:
+        def step(batch: Batch, noise: jax.Array) -> tuple[Batch, Any]:
+            after, transition = self._step(batch, actor.act(batch.observation, noise))
+            return after, (transition, batch.states) if with_states else transition
+
+        return jax.lax.scan(step, batch, noise)
+
+    def _fresh(self, keys: jax.Array) -> Batch:
+        states = jax.vmap(self.world.reset)(_draw(keys, jnp.zeros(len(keys), jnp.int32)))
+        states = jax.tree.map(lambda x: x.astype(x.dtype), states)  # Python scalars are weakly typed.
+        return Batch(states, jax.vmap(self._observe)(states), jnp.zeros(len(keys), jnp.int32), keys)
+
+    def _step(self, batch: Batch, action: jax.Array) -> tuple[Batch, Transition]:
+        ages = batch.ages + 1
+        states, reward, ended = jax.vmap(self.world.step)(
+            batch.states, self.spaces.actions.decode(action), _draw(batch.keys, ages)
+        )
+        states = jax.tree.map(lambda new, old: new.astype(old.dtype), states, batch.states)
+        moved = Batch(states, jax.vmap(self._observe)(states), ages, batch.keys)
+        ended = ended.astype(bool)
+        finished = ended | (ages >= self.max_steps)
+        terminated = ended | (jax.vmap(self.world.lives)(states) < jax.vmap(self.world.lives)(batch.states))
+
+        def renewed() -> Batch:
+            fresh = self._fresh(batch.keys + np.array([1, 0], np.uint32))
+            return jax.tree.map(lambda new, old: jax.vmap(jnp.where)(finished, new, old), fresh, moved)
+
+        reward = reward.astype(jnp.float32)
+        truncated = finished & ~terminated
+        return jax.lax.cond(finished.any(), renewed, lambda: moved), Transition(
+            batch.observation, action, reward, terminated, truncated, moved.observation, finished
+        )
+
+    def _observe(self, state: Any) -> Observation:
+        raw = self.world.observe(state)
+        parts = [leaf.pick(raw) for leaf in self.spaces.leaves]
+        if self.spaces.masked:
+            parts.append(self.world.action_mask(state))
+        layout = zip(parts, self.spaces.layout, strict=True)
+        return tuple(jnp.asarray(part).astype(dtype).reshape(shape) for part, (dtype, shape) in layout)
+
+
+def _key(seed: jax.Array) -> jax.Array:
+    """The data of a key: how many episodes this copy has played, and its seed."""
+    return jnp.stack([0, seed]).astype(jnp.uint32)
+
+
+def _draw(keys: jax.Array, ages: jax.Array) -> jax.Array:
+    """A key for one step of each copy. A world that ignores it pays nothing for it."""
+    return jax.vmap(jax.random.fold_in)(jax.random.wrap_key_data(keys, impl="threefry2x32"), ages)
+
+
+class CompiledCopies:
+    def __init__(self, name: str, dynamics: Dynamics, count: int) -> None:
+        self.name, self.spaces, self.count = name, dynamics.spaces, count
+        self._dynamics = dynamics
+        self._batch: Any = None
+        self._steps = 0
+
+    def restart(self, seeds: Seeds, first: int = 0, playing: int | None = None) -> None:
+        self._batch = self._dynamics.start(seeds.episode(first + np.arange(self.count)).astype(np.int32))
+
+    def rollout(self, actor: Actor, noise: np.ndarray) -> Transition:
+        self._batch, rollout = self._dynamics.rollout(self._batch, actor, noise)
+        require_finite(self.name, rollout, self._steps)
+        self._steps += rollout.reward.size
+        return rollout
+
+    def save(self) -> dict[str, np.ndarray]:
+        return trees.named({"batch": self._batch, "steps": np.array(self._steps)})
+
+    def restore(self, seeds: Seeds, saved: Mapping[str, np.ndarray]) -> bool:
+        self.restart(seeds)
+        restored = trees.filled({"batch": self._batch, "steps": np.array(0)}, saved)
+        self._batch, self._steps = restored["batch"], int(restored["steps"])
+        return True
+
+
+class CompiledSource:
+    compiled = True
+    single = False
+
+    def __init__(self, name: str, world: World, max_steps: int | None = None) -> None:
+        self.name, self.world, self.max_steps = name, world, max_steps or world.max_steps
+        self.notes: dict[str, Any] = {}
+        try:
+            mask = jax.eval_shape(lambda: world.action_mask(world.reset(jax.random.key(0))))
+            self.spaces = Spaces.of(world.observation_space, world.action_space, mask is not None)
+            self._dynamics = Dynamics(world, _identity(world), self.spaces, self.max_steps)
+            if not type(world).__module__.startswith("optomotor."):
+                self._trace()
+        except BadInput:
+            raise
+        except Exception as error:
+            raise BadInput.caused_by(f"{name} cannot be compiled", error) from error
+
+    def copies(self, count: int) -> CompiledCopies:
+        return CompiledCopies(self.name, self._dynamics, count)
+
+    def film(self, actor: Actor, seeds: Seeds) -> Film:
+        return Film(self.world.frames_per_second, self._scenes(actor, seeds))
+
+    def close(self) -> None:
+        pass
+
+    def _trace(self) -> None:
+        """Find a mistake in a user's world now, before there is a run folder."""
+        actions = self.spaces.actions
+        action = np.zeros((1, actions.size), np.float32 if actions.continuous else np.int32)
+        jax.eval_shape(lambda: self._dynamics._step(self._dynamics._fresh(jnp.zeros((1, 2), jnp.uint32)), action))
+
+    def _scenes(self, actor: Actor, seeds: Seeds) -> Iterator[tuple[Observation, Any]]:
+        paint = self.world.painter()
+        batch = self._dynamics.start(np.array([seeds.episode(0)], np.int32))
+        noise = np.zeros((64, 1, self.spaces.actions.outputs), np.float32)
+        while True:
+            batch, steps = self._dynamics.rollout(batch, actor, noise, with_states=True)
+            steps = jax.device_get(steps)
+            for time in range(len(noise)):
+                transition, state = jax.tree.map(lambda x, time=time: x[time, 0], steps)
+                yield transition.observation, functools.partial(paint, state)
+                if transition.finished:
+                    return
+
+
+def _identity(world: World) -> Hashable:
+    try:
+        return hash(world), world
+    except TypeError:
+        return id(world)

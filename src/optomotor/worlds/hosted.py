@@ -1,0 +1,104 @@
+"""Copies of a Gymnasium environment: a rollout is a Python loop round the compiled acting step."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from optomotor.compiling import compiled
+from optomotor.errors import RunFailed
+from optomotor.spaces import Observation, Spaces
+from optomotor.worlds.bank import Episode, leaves, record_dtype
+from optomotor.worlds.interface import Actor, Seeds, Transition, require_finite
+
+Share = tuple[Any, slice]
+"""A host, and the copies that it holds."""
+
+
+@compiled
+def act(actor: Actor, observation: Observation, noise: Any) -> Any:
+    return actor.act(observation, noise)
+
+
+class HostedCopies:
+    def __init__(self, name: str, spaces: Spaces, bank: int, shares: Sequence[Share]) -> None:
+        self.name, self.spaces, self.count = name, spaces, shares[-1][1].stop
+        self._bank, self._shares = bank, shares
+        self._latest = np.zeros(self.count, record_dtype(spaces))
+        self._once = False
+        self._steps = 0
+
+    @property
+    def observation(self) -> Observation:
+        return leaves(self._latest["now"])
+
+    def restart(self, seeds: Seeds, first: int = 0, playing: int | None = None) -> None:
+        self._once = playing is not None
+        numbers = range(first, first + (self.count if playing is None else playing))
+        self._read(self.call("restart", lambda copies: (seeds, numbers[copies], self._once)))
+
+    def rollout(self, actor: Actor, noise: np.ndarray) -> Transition:
+        described = self.spaces.actions
+        records = np.zeros((len(noise) + 1, self.count), self._latest.dtype)
+        records["finished"], records[0] = True, self._latest
+        actions = np.zeros((*noise.shape[:2], described.size), np.float32 if described.continuous else np.int32)
+        seen = leaves(records["now"])
+        for time in range(len(noise)):
+            actions[time] = act(actor, tuple([part[time] for part in seen]), noise[time])
+            if described.continuous and not np.isfinite(actions[time]).all():
+                break  # Such an action must never reach a motor.
+            given = described.decode(actions[time])
+            self._read(self.call("step", lambda copies, given=given: (given[copies],)))
+            self._steps += self.count
+            records[time + 1] = self._latest
+            if self._once and self._latest["finished"].all():
+                break
+        rollout = _transitions(records, actions)
+        require_finite(self.name, rollout, max(self._steps - (time + 1) * self.count, 0))
+        if not np.isfinite(actions).all():
+            raise RunFailed(f"The policy gave {self.name} an action of NaN at step {self._steps:,}.")
+        return rollout
+
+    def save(self) -> dict[str, np.ndarray]:
+        episodes = [episode for share in self.call("episodes") for episode in share]
+        actions = self.spaces.actions
+        played = [episode.actions.astype(actions.dtype).reshape(-1, *actions.shape) for episode in episodes]
+        return {
+            "steps": np.array(self._steps),
+            "numbers": np.array([episode.number for episode in episodes]),
+            "firsts": np.stack([episode.first for episode in episodes]),
+            "lengths": np.array([len(each) for each in played]),
+            "actions": np.concatenate(played),
+            **{f"now.{i}": part for i, part in enumerate(self.observation)},
+        }
+
+    def restore(self, seeds: Seeds, saved: Mapping[str, np.ndarray]) -> bool:
+        self._steps, self._once = int(saved["steps"]), False
+        played = np.split(saved["actions"], saved["lengths"].cumsum()[:-1])
+        episodes = list(map(Episode, saved["numbers"].tolist(), saved["firsts"], played))
+        replies = self.call("replay", lambda copies: (seeds, episodes[copies]))
+        if None not in replies:
+            self._read(replies)
+            if all(np.array_equal(part, saved[f"now.{i}"]) for i, part in enumerate(self.observation)):
+                return True
+        self.restart(seeds, int(saved["numbers"].max()) + 1)
+        return False
+
+    def call(self, method: str, arguments: Callable[[slice], tuple[Any, ...]] = lambda copies: ()) -> list[Any]:
+        """Call a method of every bank at once. This process's own comes first in the shares."""
+        for host, copies in self._shares:
+            host.send(self._bank, method, *arguments(copies))
+        try:
+            return [host.receive() for host, _ in self._shares]
+        except RunFailed as failure:
+            raise RunFailed(f"{self.name} stopped at step {self._steps + 1:,}, as {failure}") from failure
+
+    def _read(self, replies: list[bytes]) -> None:
+        self._latest = np.frombuffer(b"".join(replies), self._latest.dtype)
+
+
+def _transitions(records: np.ndarray, actions: np.ndarray) -> Transition:
+    reward, terminated, finished = (records[name][1:].copy() for name in ("reward", "terminated", "finished"))
+    observation = tuple(part.copy() for part in leaves(records["now"][:-1]))
+    following = tuple(part.copy() for part in leaves(records["next"][1:]))
+    return Transition(observation, actions, reward, terminated, finished & ~terminated, following, finished)

@@ -1,0 +1,121 @@
+"""What learners see of any world, compiled or hosted: copies of it that give transitions."""
+
+import enum
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from optomotor.errors import RunFailed
+from optomotor.spaces import Observation, Spaces
+
+
+class Transition(NamedTuple):
+    """One step of one copy. In a rollout, each field has the leading axes (time, copy)."""
+
+    observation: Observation
+    action: Any
+    reward: Any
+    terminated: Any
+    """No reward follows this step."""
+    truncated: Any
+    """A time limit cut the episode short, so `next_observation` still has a value."""
+    next_observation: Observation
+    """From before any reset."""
+    finished: Any
+    """The copy starts a new episode. Losing one of several lives terminates, but does not finish."""
+
+
+class Stream(enum.IntEnum):
+    """Episodes of different streams never share a seed."""
+
+    TRAINING = 0
+    CHECKS = 1
+    SCORING = 2
+    WATCHING = 3
+
+
+class Seeds(NamedTuple):
+    """Numbers the episodes of one stream of one run."""
+
+    offset: int
+    stream: int
+
+    @staticmethod
+    def of(seed: int, stream: Stream) -> "Seeds":
+        return Seeds(int(np.random.SeedSequence(seed).generate_state(1)[0]), int(stream))
+
+    def episode(self, number: Any) -> Any:
+        """Its seed, below 2³¹ since many simulators take no more."""
+        return (self.offset + number) % 2**29 * len(Stream) + self.stream
+
+
+class Actor(Protocol):
+    """A pytree that chooses a batch of actions."""
+
+    def act(self, observation: Observation, noise: Any) -> Any: ...
+
+
+class Copies(Protocol):
+    """Copies of a world, stepped together. Each resets itself when its episode finishes."""
+
+    name: str
+    spaces: Spaces
+    count: int
+
+    def restart(self, seeds: Seeds, first: int = 0, playing: int | None = None) -> None:
+        """Begin episodes `first`, `first` + 1, … of a stream.
+
+        With `playing`, only that many copies matter, and each only until its episode finishes: what a
+        rollout holds beyond that is padding.
+        """
+
+    def rollout(self, actor: Actor, noise: np.ndarray) -> Transition:
+        """One step for each row of `noise`, which has the axes (time, copy, output)."""
+
+    def save(self) -> dict[str, np.ndarray]: ...
+
+    def restore(self, seeds: Seeds, saved: Mapping[str, np.ndarray]) -> bool:
+        """Go back to what was saved, and say whether that was exact. If not, new episodes begin."""
+
+
+class Source(Protocol):
+    """A task: it makes copies of a world, and films one."""
+
+    name: str
+    spaces: Spaces
+    compiled: bool
+    max_steps: int
+    single: bool
+    """Only one copy can exist, so checks and scoring borrow the one that trains."""
+    notes: dict[str, Any]
+    """Conditions that a score is meaningless without. They go into the result."""
+
+    def copies(self, count: int) -> Copies: ...
+
+    def film(self, actor: Actor, seeds: Seeds) -> "Film": ...
+
+    def close(self) -> None: ...
+
+
+class Film(NamedTuple):
+    frames_per_second: float
+    scenes: Iterator[tuple[Observation, Any]]
+    """For each step of one episode: the observation, and a function that draws the RGB picture."""
+
+
+class CannotRender(RunFailed):
+    """The world has no picture. The message says why."""
+
+
+def require_finite(name: str, rollout: Transition, steps_before: int) -> None:
+    """Stop at the first NaN or infinity, before it reaches any weights."""
+    parts = [("an observation", x) for x in (*rollout.observation, *rollout.next_observation)]
+    faults = []
+    for what, x in [*parts, ("a reward", rollout.reward)]:
+        if x.dtype.kind == "f" and not np.isfinite(x := np.asarray(x)).all():
+            time, copy = np.argwhere(~np.isfinite(x))[0, :2]
+            faults.append((int(time) * x.shape[1] + int(copy), what))
+    if faults:
+        step, what = min(faults)
+        raise RunFailed(f"{name} gave {what} with NaN or infinity in it at step {steps_before + step + 1:,}.")

@@ -1,0 +1,1 @@
+"""The vacuum robot: its room, its body and its picture."""
