@@ -16,8 +16,15 @@ class OptomotorError(Exception):
     @classmethod
     def caused_by(cls, what: str, error: BaseException) -> Self:
         """For an exception from a user's code: its first line, and the line of theirs that raised it."""
-        libraries = (str(Path(__file__).parent), sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"), "<")
-        theirs = [f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(libraries)]
+        libraries = (
+            str(Path(__file__).parent),
+            sysconfig.get_path("stdlib"),
+            sysconfig.get_path("purelib"),
+            "<",
+        )
+        theirs = [
+            f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(libraries)
+        ]
         where = f" ({theirs[-1].filename}, line {theirs[-1].lineno})" if theirs else ""
         message = str(error).strip().partition("\n")[0]
         return cls(f"{what}: {type(error).__name__}: {message}{where}")

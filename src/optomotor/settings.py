@@ -44,7 +44,9 @@ def refuse_unknown(names: Iterable[str], known: Iterable[str], owner: str) -> No
 def build(cls: type[T], values: Mapping[str, Any], prefix: str = "") -> T:
     """An instance of `cls` from those of `values` that it declares, each checked."""
     fields = declared(cls)
-    return cls(**{name: _checked(prefix + name, values[name], fields[name]) for name in fields if name in values})
+    return cls(
+        **{name: _checked(prefix + name, values[name], fields[name]) for name in fields if name in values}
+    )
 
 
 def values_of(instance: Any) -> dict[str, Any]:

@@ -34,7 +34,9 @@ class Trained(NamedTuple):
         direction, moments = _ADAM.update(gradient, self.moments)
         return Trained(jax.tree.map(lambda w, d: w - learning_rate * d, self.weights, direction), moments)
 
-    def descended(self, loss: Loss, batch: Any, context: Any, learning_rate: Any) -> tuple["Trained", Metrics]:
+    def descended(
+        self, loss: Loss, batch: Any, context: Any, learning_rate: Any
+    ) -> tuple["Trained", Metrics]:
         gradient, metrics = jax.grad(loss, has_aux=True)(self.weights, batch, context)
         return self.stepped(gradient, learning_rate), metrics
 

@@ -63,11 +63,15 @@ class PPO:
     horizon: int = setting(None, "Steps of each copy in one rollout.", 1, 65_536)
     epochs: int = setting(None, "Passes over each rollout.", 1, 1000)
     batch_size: int = setting(None, "Samples in a minibatch.", 1, 2**24)
-    growth: int = setting(None, "Rollouts and minibatches become this much larger after the early rush.", 1, 64)
+    growth: int = setting(
+        None, "Rollouts and minibatches become this much larger after the early rush.", 1, 64
+    )
     learning_rate: float = setting(None, "Adam's largest step for the actor.", 0, 1)
     critic_learning_rate: float = setting(None, "Adam's largest step for the critic.", 0, 1)
     gamma: float = setting(0.995, "The discount.", 0, 1)
-    first_gamma: float = setting(0.95, "The discount starts here, if that is lower, and rises to gamma.", 0, 1)
+    first_gamma: float = setting(
+        0.95, "The discount starts here, if that is lower, and rises to gamma.", 0, 1
+    )
     gae_lambda: float = setting(0.9, "0 trusts the critic after one step; 1 waits for the rewards.", 0, 1)
     clip: float = setting(0.25, "How far a probability ratio may move from 1 and still gain.", 0.001, 10)
     max_kl: float = setting(0.03, "The actor slows down when an update changes it by more.", 1e-6, 1e6)
@@ -128,7 +132,9 @@ class PPO:
     def policy(self, state: State) -> Policy:
         return Policy(state.normaliser, *state.actor.weights)
 
-    def advance(self, state: State, world: Experience, rng: np.random.Generator, clock: Clock) -> tuple[State, Metrics]:
+    def advance(
+        self, state: State, world: Experience, rng: np.random.Generator, clock: Clock
+    ) -> tuple[State, Metrics]:
         policy, rollouts = self.policy(state), clock.steps / (self.copies * self.horizon)
         size = self.growth if rollouts >= self.rush else 1
         noise = policy.noise(rng, (self.horizon * size, self.copies))
@@ -147,7 +153,12 @@ class PPO:
         images = bool(policy.spaces.images)
         (actor, acted), (critic, judged) = side_by_side(
             lambda: over_minibatches(
-                actor_step, state.actor, samples, rows, (actor_rate, self.clip, self.entropy * cooldown), images
+                actor_step,
+                state.actor,
+                samples,
+                rows,
+                (actor_rate, self.clip, self.entropy * cooldown),
+                images,
             ),
             lambda: over_minibatches(
                 critic_step,
@@ -221,7 +232,9 @@ def rescaled(critic: Network, units: Units, returns: jax.Array) -> tuple[Network
     std = jnp.maximum(jnp.sqrt(variance), 1e-3 * jnp.abs(mean)) + 1e-15
     weight = critic.output.weight * jnp.where(first, 1.0, units.std / std)
     bias = jnp.where(first, 0.0, (critic.output.bias * units.std + units.mean - mean) / std)
-    return eqx.tree_at(lambda net: (net.output.weight, net.output.bias), critic, (weight, bias)), Units(mean, std)
+    return eqx.tree_at(lambda net: (net.output.weight, net.output.bias), critic, (weight, bias)), Units(
+        mean, std
+    )
 
 
 def standardised(advantage: jax.Array, size_of_returns: jax.Array) -> jax.Array:

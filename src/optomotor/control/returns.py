@@ -1,13 +1,16 @@
 """Returns and advantages. Time is the first axis, and any others are carried along."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Float, Real
 
 
 def discounted_returns(
-    rewards: Real[ArrayLike, "time *batch"],
-    discounts: Real[ArrayLike, "..."],
+    rewards: Real[ArrayLike, "time *batch"] | Sequence[Any],
+    discounts: Real[ArrayLike, "..."] | Sequence[Any],
     bootstrap: Real[ArrayLike, "..."] = 0.0,
 ) -> Float[Array, "time *batch"]:
     """Gₜ = rₜ + γₜ·Gₜ₊₁, where `bootstrap` is the return after the last step.
@@ -15,13 +18,14 @@ def discounted_returns(
     `discounts` is γ, or one for each step with 0 where an episode ends.
     """
     rewards = jnp.asarray(rewards, float)
+    discounts = jnp.broadcast_to(jnp.asarray(discounts, float), rewards.shape)
 
     def earlier(later: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
         value = step[0] + step[1] * later
         return value, value
 
     last = jnp.broadcast_to(jnp.asarray(bootstrap, float), rewards.shape[1:])
-    return jax.lax.scan(earlier, last, (rewards, jnp.broadcast_to(discounts, rewards.shape)), reverse=True)[1]
+    return jax.lax.scan(earlier, last, (rewards, discounts), reverse=True)[1]
 
 
 def advantages(
@@ -39,4 +43,6 @@ def advantages(
     result gives the λ-return.
     """
     errors = jnp.asarray(rewards) + gamma * jnp.where(terminated, 0.0, next_values) - values
-    return discounted_returns(errors, jnp.where(jnp.logical_or(terminated, truncated), 0.0, gamma * gae_lambda))
+    return discounted_returns(
+        errors, jnp.where(jnp.logical_or(terminated, truncated), 0.0, gamma * gae_lambda)
+    )

@@ -34,12 +34,18 @@ class Categorical(eqx.Module):
         return -np.log(waits + np.float32(1e-30))
 
     def act(
-        self, outputs: Float[Array, "*batch outputs"], noise: Float[Array, "*batch outputs"], mask: Array | None
+        self,
+        outputs: Float[Array, "*batch outputs"],
+        noise: Float[Array, "*batch outputs"],
+        mask: Array | None,
     ) -> Int[Array, "*batch choices"]:
         return self._logits(outputs + noise, mask).argmax(-1)
 
     def log_prob(
-        self, outputs: Float[Array, "*batch outputs"], action: Int[Array, "*batch choices"], mask: Array | None
+        self,
+        outputs: Float[Array, "*batch outputs"],
+        action: Int[Array, "*batch choices"],
+        mask: Array | None,
     ) -> Float[Array, "*batch"]:
         log_probs = jax.nn.log_softmax(self._logits(outputs, mask))
         return (log_probs * jax.nn.one_hot(action, log_probs.shape[-1])).sum((-2, -1))

@@ -13,7 +13,11 @@ import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
 Activation = Literal["tanh", "relu", "silu"]
-ACTIVATIONS: dict[str, Callable[[Array], Array]] = {"tanh": jnp.tanh, "relu": jax.nn.relu, "silu": jax.nn.silu}
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "tanh": jnp.tanh,
+    "relu": jax.nn.relu,
+    "silu": jax.nn.silu,
+}
 
 
 def orthogonal(rng: np.random.Generator, inputs: int, outputs: int, gain: float) -> np.ndarray:
@@ -50,7 +54,9 @@ class Conv(eqx.Module):
         self.bias = np.zeros(outputs, np.float32)
         self.stride = stride
 
-    def __call__(self, x: Float[Array, "*batch height width inputs"]) -> Float[Array, "*batch rows columns outputs"]:
+    def __call__(
+        self, x: Float[Array, "*batch height width inputs"]
+    ) -> Float[Array, "*batch rows columns outputs"]:
         images, weight, stride = x.reshape(-1, *x.shape[-3:]), jnp.asarray(self.weight), self.stride
         if weight.shape[0] % stride == 0:
             # The same sums at stride 1 over deeper pixels, which XLA's CPU kernels do faster.

@@ -1,6 +1,7 @@
 """The network under every policy and value function: image encoders, then dense layers."""
 
 import dataclasses
+import itertools
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -20,6 +21,12 @@ class Architecture:
     layer_norm: bool = False
     convolutions: Convolutions = "small"
 
+    def dense_weights(self, spaces: Spaces) -> int:
+        """How many weights the dense layers have, not counting those that images feed."""
+        return sum(
+            a * b for a, b in itertools.pairwise((spaces.features, *self.hidden, spaces.actions.outputs))
+        )
+
 
 class Network(eqx.Module):
     encoders: tuple[ImageEncoder, ...]
@@ -37,12 +44,13 @@ class Network(eqx.Module):
         extra_inputs: int = 0,
     ) -> None:
         self.encoders = tuple(
-            ImageEncoder(leaf, architecture.convolutions, architecture.layer_norm, rng) for leaf in spaces.images
+            ImageEncoder(leaf, architecture.convolutions, architecture.layer_norm, rng)
+            for leaf in spaces.images
         )
         inputs = spaces.features + extra_inputs + sum(encoder.features for encoder in self.encoders)
         widths = (inputs, *architecture.hidden)
         gain = 1.0 if architecture.activation == "tanh" else 2**0.5
-        self.hidden = tuple(Dense(a, b, gain, rng) for a, b in zip(widths, widths[1:], strict=False))
+        self.hidden = tuple(Dense(a, b, gain, rng) for a, b in itertools.pairwise(widths))
         self.output = Dense(widths[-1], outputs, output_gain, rng)
         self.architecture = architecture
 

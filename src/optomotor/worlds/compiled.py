@@ -38,7 +38,9 @@ class Dynamics:
         return self._fresh(jax.vmap(_key)(seeds))
 
     @functools.partial(compiled, static=("self", "with_states"))
-    def rollout(self, batch: Batch, actor: Actor, noise: jax.Array, with_states: bool = False) -> tuple[Batch, Any]:
+    def rollout(
+        self, batch: Batch, actor: Actor, noise: jax.Array, with_states: bool = False
+    ) -> tuple[Batch, Any]:
         def step(batch: Batch, noise: jax.Array) -> tuple[Batch, Any]:
             after, transition = self._step(batch, actor.act(batch.observation, noise))
             return after, (transition, batch.states) if with_states else transition
@@ -147,7 +149,9 @@ class CompiledSource:
         """Find a mistake in a user's world now, before there is a run folder."""
         actions = self.spaces.actions
         action = np.zeros((1, actions.size), np.float32 if actions.continuous else np.int32)
-        jax.eval_shape(lambda: self._dynamics._step(self._dynamics._fresh(jnp.zeros((1, 2), jnp.uint32)), action))
+        jax.eval_shape(
+            lambda: self._dynamics._step(self._dynamics._fresh(jnp.zeros((1, 2), jnp.uint32)), action)
+        )
 
     def _scenes(self, actor: Actor, seeds: Seeds) -> Iterator[tuple[Observation, Any]]:
         paint = self.world.painter()

@@ -41,7 +41,9 @@ class HostedCopies:
         described = self.spaces.actions
         records = np.zeros((len(noise) + 1, self.count), self._latest.dtype)
         records["finished"], records[0] = True, self._latest
-        actions = np.zeros((*noise.shape[:2], described.size), np.float32 if described.continuous else np.int32)
+        actions = np.zeros(
+            (*noise.shape[:2], described.size), np.float32 if described.continuous else np.int32
+        )
         seen = leaves(records["now"])
         for time in range(len(noise)):
             actions[time] = act(actor, tuple([part[time] for part in seen]), noise[time])
@@ -84,7 +86,9 @@ class HostedCopies:
         self.restart(seeds, int(saved["numbers"].max()) + 1)
         return False
 
-    def call(self, method: str, arguments: Callable[[slice], tuple[Any, ...]] = lambda copies: ()) -> list[Any]:
+    def call(
+        self, method: str, arguments: Callable[[slice], tuple[Any, ...]] = lambda copies: ()
+    ) -> list[Any]:
         """Call a method of every bank at once. This process's own comes first in the shares."""
         for host, copies in self._shares:
             host.send(self._bank, method, *arguments(copies))

@@ -42,8 +42,10 @@ class Simulator:
         make_filmed: Make | None,
         max_steps: int | None = None,
         processes: int | None = None,
+        borrowed: bool = False,
     ) -> None:
-        """`env` is a first copy. Without `make`, or if that fails, it is the only one."""
+        """`env` is a first copy, left open if `borrowed`. Without a `make` that works, it is the only one."""
+        self._borrowed = borrowed
         self.name, self._env, self._make_filmed = name, env, make_filmed
         self._own = Host(make)
         self._workers: list[Worker] = []
@@ -88,7 +90,8 @@ class Simulator:
         self._close_workers()
         if not self.single:
             self._own.close()
-        self._env.close()
+        if not self._borrowed:
+            self._env.close()
 
     def _close_workers(self) -> None:
         while self._workers:

@@ -17,6 +17,14 @@ import cloudpickle
 from optomotor.errors import OptomotorError, RunFailed
 from optomotor.worlds.bank import Bank
 
+QUIET = {
+    "OMP_NUM_THREADS": "1",
+    "PYGAME_HIDE_SUPPORT_PROMPT": "1",
+    "SDL_AUDIODRIVER": "dummy",
+    "SDL_VIDEODRIVER": "dummy",
+}
+"""A worker has one core, and no use for a window or a loudspeaker."""
+
 
 class Host:
     """Holds banks by number, and makes their environments with `make`."""
@@ -55,10 +63,13 @@ class Worker:
             [sys.executable, "-P", "-c", f"import {__name__} as workers; workers.serve()"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env={"OMP_NUM_THREADS": "1", **os.environ, "PYTHONPATH": os.pathsep.join(map(str, sys.path))},
+            env={**QUIET, **os.environ, "PYTHONPATH": os.pathsep.join(map(str, sys.path))},
             start_new_session=True,  # Ctrl-C is for the training loop, which still needs its workers.
         )
-        self._calls, self._replies = cast(IO[bytes], self._process.stdin), cast(IO[bytes], self._process.stdout)
+        self._calls, self._replies = (
+            cast(IO[bytes], self._process.stdin),
+            cast(IO[bytes], self._process.stdout),
+        )
         self._unread = 0
         _write(self._calls, recipe)
 

@@ -1,0 +1,31 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint peers
+
+demo: .venv/.installed
+	$(BIN)/optomotor train vacuum --minutes 0.9
+
+test: .venv/.developing
+	$(BIN)/pytest -n 2
+
+lint: .venv/.developing
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# The libraries that the scripts under benchmarks/ compare with. Rejax needs an old gymnax, so it lives apart.
+peers: .venv/.developing
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/pip install -q -c constraints.txt -e ".[atari,box2d]" -r benchmarks/peers/requirements.txt
+	$(PYTHON) -m venv .venv-rejax
+	.venv-rejax/bin/pip install -q rejax==0.1.3 gymnax==0.0.9
+
+.venv/.installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -c constraints.txt -e .
+	touch $@
+
+.venv/.developing: .venv/.installed
+	$(BIN)/pip install -q -c constraints.txt -e ".[dev,atari,box2d,gymnax]"
+	touch $@

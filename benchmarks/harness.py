@@ -1,0 +1,88 @@
+"""Runs Optomotor and its peers, each in a fresh process. `make peers` sets up the peers."""
+
+import json
+import math
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+HERE = Path(__file__).parent
+
+
+def _last_json(command: Sequence[Any], **environment: str) -> dict[str, Any]:
+    start = time.perf_counter()
+    with tempfile.TemporaryFile("w+") as errors:
+        process = subprocess.Popen(
+            list(map(str, command)), stdout=subprocess.PIPE, stderr=errors, env=os.environ | environment
+        )
+        output = process.stdout.read()
+        _, status, usage = os.wait4(process.pid, 0)
+        if status:
+            errors.seek(0)
+            sys.exit(f"{command} failed:\n{errors.read()}")
+    measured = {"wall": time.perf_counter() - start, "megabytes": usage.ru_maxrss / 1024}
+    return json.loads(output.splitlines()[-1]) | measured
+
+
+def ours(task: str, *arguments: Any, cold: bool = False) -> dict[str, Any]:
+    """The result of `optomotor train`, with its rows of metrics, wall time and peak memory."""
+    with tempfile.TemporaryDirectory() as folder:
+        command = [
+            sys.executable,
+            "-m",
+            "optomotor",
+            "train",
+            task,
+            "--json",
+            "--out",
+            f"{folder}/run",
+            *arguments,
+        ]
+        result = _last_json(command, **({"OPTOMOTOR_CACHE": f"{folder}/cache"} if cold else {}))
+        rows = Path(folder, "run", "metrics.jsonl").read_text().splitlines()
+    return result | {"rows": [json.loads(row) for row in rows]}
+
+
+def peer(environment: str, script: str, **arguments: Any) -> dict[str, Any]:
+    python = HERE.parent / f".venv-{environment}" / "bin" / "python"
+    return _last_json([python, HERE / "peers" / script, json.dumps(arguments)])
+
+
+def median_seconds(results: Sequence[dict[str, Any]]) -> float:
+    """A run that missed its target counts as endless."""
+    return statistics.median(result["seconds_to_target"] or math.inf for result in results)
+
+
+def show(label: str, results: Sequence[dict[str, Any]]) -> float:
+    def each(key: str, style: str) -> str:
+        return " ".join("-" if result.get(key) is None else format(result[key], style) for result in results)
+
+    print(
+        f"  {label:<22}{median_seconds(results):7.2f} s | seconds {each('seconds_to_target', '.1f')}"
+        f" | steps {each('steps', ',')} | fresh score {each('score', '.4g')}"
+        f" | wall {each('wall', '.1f')} | MB {max(result['megabytes'] for result in results):.0f}",
+        flush=True,
+    )
+    return median_seconds(results)
+
+
+def best_peer(
+    rivals: dict[str, dict[str, Any]], task: str, target: float, seeds: Sequence[int], limit: float
+) -> float:
+    """The least median time among the rivals. One is stopped once it can no longer be the fastest."""
+    best = math.inf
+    for label, rival in rivals.items():
+        results: list[dict[str, Any]] = []
+        for seed in seeds:
+            if sum(result["seconds_to_target"] is None for result in results) > len(seeds) // 2:
+                break
+            given = {"task": task, "target": target, "seed": seed, "limit": min(limit, best)}
+            results.append(peer("peers", "stable_baselines.py", **given, **rival))
+        best = min(best, show(label, results))
+    return best

@@ -1,0 +1,5 @@
+"""`python -m optomotor`."""
+
+from optomotor.cli import main
+
+main()

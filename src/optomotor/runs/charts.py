@@ -1,0 +1,103 @@
+"""The report's charts, as inline SVG. They hold none of a user's text: the page does, escaped."""
+
+import io
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.backends.backend_svg import FigureCanvasSVG
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+
+Rows = Sequence[dict[str, float]]
+
+COLOURS = ("#2563eb", "#e8590c", "#0f9d6b", "#a23bc6", "#c9a100", "#d6336c", "#0c98a8", "#6b7280")
+INK = "#7b8494"
+STYLE: Any = {
+    "svg.fonttype": "none",
+    "font.size": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "grid.alpha": 0.2,
+    **dict.fromkeys(("axes.edgecolor", "axes.labelcolor", "xtick.color", "ytick.color", "grid.color"), INK),
+}
+
+
+def colour(index: int) -> str:
+    return COLOURS[index % len(COLOURS)]
+
+
+@matplotlib.rc_context(STYLE)
+def curves(groups: Sequence[Sequence[Rows]], x: str, metric: str) -> str:
+    """A line for each group of runs. Several seeds give their median, in a band from worst to best."""
+    axes = _axes(x, metric)
+    for index, runs in enumerate(groups):
+        lines = [line for rows in runs if (line := _series(rows, x, metric)).size]
+        if len(lines) == 1:
+            axes.plot(*lines[0], color=colour(index), alpha=0.2, linewidth=1)
+            axes.plot(
+                lines[0][0], _smoothed(lines[0][1]), color=colour(index), marker="." * (lines[0].size == 2)
+            )
+        elif lines:
+            grid = np.linspace(min(line[0, 0] for line in lines), max(line[0, -1] for line in lines), 200)
+            values = [np.interp(grid, line[0], _smoothed(line[1])) for line in lines]
+            low, middle, high = np.percentile(values, [0, 50, 100], axis=0)
+            axes.fill_between(grid, low, high, color=colour(index), alpha=0.18, linewidth=0)
+            axes.plot(grid, middle, color=colour(index))
+        if len(runs) == 1:
+            axes.plot(*_series(runs[0], x, "check"), "o", color=colour(index), markersize=4, fillstyle="none")
+    axes.set_xlim(left=0)
+    if x == "steps":
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    return _svg(axes)
+
+
+@matplotlib.rc_context(STYLE)
+def spread(groups: Sequence[Sequence[Sequence[float]]], metric: str) -> str:
+    """One run's episodes as a histogram, or a row of episodes for each of several runs."""
+    runs = [(index, np.array(returns, float)) for index, group in enumerate(groups) for returns in group]
+    if len(runs) == 1:
+        axes = _axes(metric, "episodes")
+        axes.hist(runs[0][1], 20, color=colour(0), alpha=0.75, histtype="stepfilled")
+        axes.axvline(runs[0][1].mean(), color=INK, linestyle="--")
+        return _svg(axes)
+    axes, jitter = _axes(metric, "runs"), np.random.default_rng(0)
+    for row, (index, returns) in enumerate(runs):
+        axes.plot(
+            returns, jitter.uniform(-0.25, 0.25, len(returns)) - row, ".", color=colour(index), alpha=0.3
+        )
+        axes.plot([returns.mean()] * 2, [-row - 0.4, -row + 0.4], color=colour(index), linewidth=2.5)
+    axes.set_yticks([])
+    return _svg(axes)
+
+
+def _series(rows: Rows, x: str, y: str) -> np.ndarray:
+    return np.array([(row[x], row[y]) for row in rows if y in row], float).reshape(-1, 2).T
+
+
+def _smoothed(values: np.ndarray) -> np.ndarray:
+    """A centred mean whose window narrows at the ends, so the line starts and stops where the data do."""
+    index = np.arange(len(values))
+    reach = np.minimum(np.minimum(index, index[::-1]), len(values) // 40)
+    sums = np.r_[0, values.cumsum()]
+    return (sums[index + reach + 1] - sums[index - reach]) / (2 * reach + 1)
+
+
+def _axes(x: str, y: str) -> Any:
+    axes = Figure((5.2, 3.2)).add_axes((0.14, 0.15, 0.83, 0.79))
+    axes.set(xlabel=x, ylabel=y)
+    axes.locator_params(nbins=6)
+    return axes
+
+
+def _svg(axes: Any) -> str:
+    text = io.StringIO()
+    axes.figure.patch.set_visible(False)
+    axes.patch.set_visible(False)
+    FigureCanvasSVG(axes.figure).print_svg(
+        text, metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
+    )
+    return text.getvalue()[text.getvalue().index("<svg") :]

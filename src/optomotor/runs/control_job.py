@@ -1,0 +1,168 @@
+"""A control learner at work in a world: what the loop advances, checks and saves."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from optomotor import trees
+from optomotor.control.experience import Episodes, Experience
+from optomotor.control.learner import Clock, Learner
+from optomotor.control.scoring import FEWEST_EPISODES, Scorer, standard_error
+from optomotor.errors import BadInput
+from optomotor.runs.folder import Arrays, Folder
+from optomotor.runs.model import save_policy, spaces_as_json
+from optomotor.worlds.interface import Seeds, Source, Stream
+
+USUAL_EPISODES = 100
+REPORT_SECONDS = 3.5
+"""About what the video and the report take."""
+FREE_CHECK_STEPS = 40_000
+"""Checks for a target may take this many steps more than training has."""
+
+
+@dataclasses.dataclass
+class Record:
+    """What the checks and the latest episodes have shown. Only steps decide it, never the clock."""
+
+    checks: int = 0
+    check_steps: int = 0
+    checked_at: int = 0
+    checked_progress: float = 0.0
+    best_score: float | None = None
+    best_steps: int = 0
+    recent_return: float | None = None
+    recent_length: float | None = None
+    exact: bool = True
+
+
+class ControlJob:
+    metric = "return"
+
+    def __init__(self, source: Source, learner: Learner, seed: int) -> None:
+        self.source, self.learner, self.seed = source, learner, seed
+        self.state = learner.start(source.spaces, np.random.default_rng([seed, 0]))
+        self.world = Experience(source.copies(learner.copies), Seeds.of(seed, Stream.TRAINING))
+        self.scorer = Scorer(source)
+        self.record = Record()
+        self._best = self.policy
+
+    @property
+    def steps(self) -> int:
+        return self.world.steps
+
+    @property
+    def score(self) -> float | None:
+        return self.record.recent_return
+
+    @property
+    def policy(self) -> Any:
+        return self.learner.policy(self.state)
+
+    @property
+    def episode_length(self) -> float:
+        """Until an episode has ended, all that is known is that they are longer than this."""
+        return self.record.recent_length or min(2 * self.steps / self.learner.copies, self.source.max_steps)
+
+    def advance(self, progress: float) -> Mapping[str, Any]:
+        rng = np.random.default_rng([self.seed, 1, self.steps])
+        self.state, metrics = self.learner.advance(self.state, self.world, rng, Clock(self.steps, progress))
+        finished, record = self.world.take_finished(), self.record
+        record.recent_return = _blended(record.recent_return, finished.returns)
+        record.recent_length = _blended(record.recent_length, finished.lengths)
+        return {"return": finished.returns, "length": finished.lengths, **metrics}
+
+    def check(self, progress: float, target: float | None) -> tuple[float, bool] | None:
+        record = self.record
+        if not self._check_is_due(progress, target):
+            return None
+        policy = self.policy
+        check = self.scorer.check(policy, Seeds.of(self.seed, Stream.CHECKS), self._check_episodes, target)
+        if self.source.single:
+            self.world.abandon()
+        record.checks, record.check_steps = record.checks + 1, record.check_steps + check.steps
+        record.checked_at, record.checked_progress = self.steps, progress
+        if check.met or record.best_score is None or check.score >= record.best_score:
+            self._best, record.best_score, record.best_steps = policy, check.score, self.steps
+        return check.score, check.met
+
+    def closing_seconds(self, step_seconds: float, budget_seconds: float) -> float:
+        episode = self.episode_length * step_seconds
+        scoring = max(min(USUAL_EPISODES * episode, 0.06 * budget_seconds), (FEWEST_EPISODES + 1) * episode)
+        return REPORT_SECONDS + 1.5 * scoring + 0.01 * budget_seconds
+
+    def chosen(self, seconds: float, episode_seconds: float) -> tuple[Any, int]:
+        """The last policy and its step, unless the best at a check clearly beats it in a fresh play-off."""
+        record, count = self.record, 2 * self.scorer.stages[0]
+        if record.best_steps in (0, self.steps) or 2 * count * episode_seconds > seconds:
+            return self.policy, self.steps
+        seeds = Seeds.of(self.seed, Stream.CHECKS)
+        best, last = (
+            self.scorer.play(p, seeds, self._check_episodes, count) for p in (self._best, self.policy)
+        )
+        lead = best.returns - last.returns
+        return (
+            (self._best, record.best_steps)
+            if lead.mean() > standard_error(lead)
+            else (self.policy, self.steps)
+        )
+
+    def save(self) -> tuple[Arrays, dict[str, Any]]:
+        arrays = trees.named({"learner": self.state, "best": self._best, "world": self.world.save()})
+        return arrays, {
+            "record": dataclasses.asdict(self.record),
+            "spaces": spaces_as_json(self.source.spaces),
+        }
+
+    def restore(self, arrays: Arrays, facts: dict[str, Any]) -> None:
+        require_same_spaces(self.source, facts["spaces"])
+        self.record = Record(**facts["record"])
+        self.state = trees.filled(self.state, trees.under("learner", arrays))
+        self._best = trees.filled(self._best, trees.under("best", arrays))
+        self.record.exact &= self.world.restore(trees.under("world", arrays))
+
+    def save_model(self, folder: Folder) -> None:
+        save_policy(folder.model, self.policy)
+
+    @property
+    def _check_episodes(self) -> int:
+        """The number of the first episode that no check has used."""
+        return self.record.checks * self.scorer.stages[-1]
+
+    def _check_is_due(self, progress: float, target: float | None) -> bool:
+        record, cost = self.record, self.scorer.stages[0] * self.episode_length
+        if target is None:
+            affordable = record.check_steps + cost <= 0.15 * self.steps
+            return affordable and record.checked_progress + 0.08 <= progress < 1
+        allowance = 0 if self.source.single else FREE_CHECK_STEPS
+        waited = self.steps - record.checked_at >= max(0.04 * self.steps, 0.4 * min(cost, self.steps))
+        return progress >= 1 or (waited and record.check_steps + cost <= self.steps + allowance)
+
+
+def require_same_spaces(source: Source, saved: Any) -> None:
+    if spaces_as_json(source.spaces) != saved:
+        raise BadInput(
+            f"{source.name} has other observations or actions than this run was trained with. "
+            "Name the task that it was trained on, or one with the same spaces."
+        )
+
+
+def summary(episodes: Episodes) -> dict[str, Any]:
+    returns = episodes.returns
+    return {
+        "metric": "return",
+        "score": float(returns.mean()),
+        "standard_error": standard_error(returns),
+        "episodes": len(returns),
+        "episode_length": float(episodes.lengths.mean()),
+        "returns": [float(f"{value:.7g}") for value in returns],
+    }
+
+
+def _blended(average: float | None, values: np.ndarray) -> float | None:
+    """A running mean over roughly the last 20 values."""
+    if not len(values):
+        return average
+    mean = float(values.mean())
+    return mean if average is None else mean + 0.95 ** len(values) * (average - mean)

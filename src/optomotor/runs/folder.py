@@ -1,0 +1,196 @@
+"""The run folder. Files are replaced atomically, and one process at a time may train in it."""
+
+import contextlib
+import itertools
+import json
+import os
+import re
+import zlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import filelock
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from optomotor.errors import BadInput, RunFailed
+from optomotor.runs.config import FORMAT, Config, require_format
+
+Arrays = dict[str, np.ndarray]
+
+LOCK = ".lock"
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A path to write, which becomes `path` only once it is whole and on the disk."""
+    partial = path.with_name(f".partial-{path.name}")
+    try:
+        yield partial
+        with partial.open("rb+") as file:
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except (OSError, safetensors.SafetensorError) as error:
+        raise RunFailed(f"{path} cannot be written: {error}") from error
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as partial:
+        partial.write_text(text, "utf-8")
+
+
+def write_arrays(path: Path, arrays: Mapping[str, np.ndarray], facts: Mapping[str, Any]) -> None:
+    """A safetensors file, with `facts` as JSON in its header."""
+    packed = {name: np.asarray(array, order="C") for name, array in arrays.items()}  # It reads raw memory.
+    header = {"format": FORMAT, "checksum": _checksum(packed), **facts}
+    with replacing(path) as partial:
+        partial.touch()
+        mode = partial.stat().st_mode
+        safetensors.numpy.save_file(packed, partial, {"optomotor": json.dumps(header)})
+        partial.chmod(mode)  # safetensors makes files that only their owner can read.
+
+
+def read_arrays(path: Path) -> tuple[Arrays, dict[str, Any]]:
+    with damaged_if_unreadable(path), safetensors.safe_open(path, "np", backend="pread") as file:
+        facts = json.loads(file.metadata()["optomotor"])
+        require_format(path, facts.pop("format"))
+        arrays = file.get_tensors()
+        if facts.pop("checksum") != _checksum(arrays):
+            raise ValueError("its checksum is wrong")
+        return arrays, facts
+
+
+@contextlib.contextmanager
+def damaged_if_unreadable(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except BadInput:
+        raise
+    except (
+        OSError,
+        ValueError,
+        LookupError,
+        TypeError,
+        AttributeError,
+        RecursionError,
+        safetensors.SafetensorError,
+    ) as error:
+        raise BadInput(f"{path} is damaged ({error}). Restore it from a copy, or train again.") from error
+
+
+def _checksum(arrays: Mapping[str, np.ndarray]) -> int:
+    total = 0
+    for name in sorted(arrays):
+        total = zlib.crc32(arrays[name].reshape(-1).view(np.uint8).data, total)
+    return total
+
+
+class Folder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser()
+        self.config = self.path / "config.toml"
+        self.metrics = self.path / "metrics.jsonl"
+        self.result = self.path / "result.json"
+        self.model = self.path / "model.safetensors"
+        self.checkpoint = self.path / "checkpoint.safetensors"
+        self.report = self.path / "report.html"
+        self.clip = self.path / "clip.mp4"
+
+    @staticmethod
+    def unused(task: str, algo: str) -> "Folder":
+        """A new folder under `runs/`. Making it is what claims it."""
+        stem = re.sub(r"[^\w-]+", "-", re.split(r"[:/\\]", task)[-1]).strip("-")
+        for number in itertools.count(1):
+            folder = Folder(Path("runs", f"{stem}-{algo}-{number}"))
+            if not folder.path.exists() and folder._make(exist_ok=False):
+                break
+        return folder
+
+    def require_free(self) -> None:
+        if self.path.exists() and not self.path.is_dir():
+            raise BadInput(f"{self.path} is a file. Give --out a new folder.")
+        leftovers = {LOCK, f".partial-{self.config.name}"}  # Of a run that was killed as it began.
+        if self.path.exists() and {entry.name for entry in self.path.iterdir()} - leftovers:
+            advice = f", or carry on with: optomotor resume {self.path}" if self.config.exists() else "."
+            raise BadInput(
+                f"{self.path} is in use, and a run never overwrites. Give --out a new folder{advice}"
+            )
+
+    @contextlib.contextmanager
+    def created(self, config: Config) -> Iterator[None]:
+        self._make(exist_ok=True)
+        with self.locked():
+            self.require_free()
+            write_text(self.config, config.as_toml())
+            yield
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        lock = filelock.FileLock(self.path / LOCK, timeout=0)
+        try:
+            lock.acquire()
+        except filelock.Timeout:
+            raise BadInput(
+                f"{self.path} is in use: another process is training in it. Wait, or stop it."
+            ) from None
+        except OSError as error:
+            raise BadInput(
+                f"{self.path} cannot be written to ({error.strerror}). Use another folder."
+            ) from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def read_config(self) -> Config:
+        if not self.config.is_file():
+            problem = "has no config.toml" if self.path.is_dir() else "is not a folder"
+            raise BadInput(f"{self.path} {problem}. Name a run folder that 'optomotor train' made.")
+        config = Config.read(self.config)
+        if not (config.task and config.algo):
+            raise BadInput(
+                f"{self.config} is damaged (it names no task or algorithm). Restore it from a copy."
+            )
+        return config
+
+    def read_result(self) -> dict[str, Any] | None:
+        """None until the run has finished."""
+        if not self.result.exists():
+            return None
+        with damaged_if_unreadable(self.result):
+            return dict(json.loads(self.result.read_text("utf-8")))
+
+    def read_metrics(self) -> list[dict[str, float]]:
+        """A last line without its newline is still being written, and is left out."""
+        with damaged_if_unreadable(self.metrics):
+            lines = self.metrics.read_text("utf-8").split("\n")[:-1] if self.metrics.exists() else []
+            return [dict(json.loads(line)) for line in lines if line.strip()]
+
+    def append_metrics(self, row: Mapping[str, Any]) -> None:
+        try:
+            with self.metrics.open("a", encoding="utf-8") as file:
+                file.write(json.dumps(row) + "\n")
+        except OSError as error:
+            raise RunFailed(f"{self.metrics} cannot be written: {error}") from error
+
+    def rewind_metrics(self, steps: int) -> None:
+        """Drop what was logged after the checkpoint, since it will be logged again."""
+        with damaged_if_unreadable(self.metrics):
+            kept = [row for row in self.read_metrics() if row["steps"] <= steps]
+        write_text(self.metrics, "".join(json.dumps(row) + "\n" for row in kept))
+
+    def _make(self, exist_ok: bool) -> bool:
+        try:
+            self.path.mkdir(parents=True, exist_ok=exist_ok)
+        except OSError as error:
+            if not self.path.is_dir():
+                raise BadInput(
+                    f"{self.path} cannot be made ({error.strerror}). Give --out another folder."
+                ) from None
+            return False
+        return True

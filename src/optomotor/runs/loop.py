@@ -1,0 +1,201 @@
+"""The one training loop. It alone logs, checks, saves and stops."""
+
+import contextlib
+import dataclasses
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, Protocol
+
+import numpy as np
+
+from optomotor.errors import Interrupted, RunFailed
+from optomotor.runs.config import Config
+from optomotor.runs.folder import Arrays, Folder, damaged_if_unreadable, read_arrays, write_arrays
+from optomotor.runs.progress import Progress
+
+CHECKPOINT_SECONDS = 5.0
+CHECKPOINT_SHARE = 0.02
+"""Checkpoints come less often where they would take more of the time than this."""
+ROW_GROWTH = 1.01
+"""A row of metrics is logged each time the steps have grown by this factor."""
+
+
+class Job(Protocol):
+    """A learner at work on a task."""
+
+    metric: str
+
+    @property
+    def steps(self) -> int: ...
+
+    @property
+    def score(self) -> float | None:
+        """How training is going, in the task's metric."""
+
+    def advance(self, progress: float) -> Mapping[str, Any]:
+        """Train for one chunk. Each metric is a number, or an array of them."""
+
+    def check(self, progress: float, target: float | None) -> tuple[float, bool] | None:
+        """If a check is due: the score on data that training has not seen, and whether it meets the target."""
+
+    def closing_seconds(self, step_seconds: float, budget_seconds: float) -> float:
+        """The time to leave for scoring and the report."""
+
+    def save(self) -> tuple[Arrays, dict[str, Any]]: ...
+
+    def restore(self, arrays: Arrays, facts: dict[str, Any]) -> None: ...
+
+    def save_model(self, folder: Folder) -> None: ...
+
+
+@dataclasses.dataclass
+class Ledger:
+    """The loop's own part of a checkpoint."""
+
+    budget: list[float | None]
+    """The steps, minutes and target that the rest was counted under."""
+    seconds: float = 0.0
+    check_seconds: float = 0.0
+    cycle_steps: int = 0
+    """Where the present cycle of the schedules began."""
+    cycle_seconds: float = 0.0
+    logged_steps: int = 0
+    row: dict[str, tuple[float, int]] = dataclasses.field(default_factory=dict)
+    """The sum and the count of each metric since the last row."""
+    spent: bool = False
+    seconds_to_target: float | None = None
+
+    @property
+    def reached(self) -> bool:
+        return self.seconds_to_target is not None
+
+    def note(self, name: str, values: np.ndarray) -> None:
+        total, count = self.row.get(name, (0.0, 0))
+        self.row[name] = total + float(values.sum(dtype=float)), count + values.size
+
+
+def budget_of(config: Config) -> list[float | None]:
+    return [config.steps, config.minutes, config.target]
+
+
+class Loop:
+    def __init__(self, job: Job, config: Config, started: float) -> None:
+        """`started` is the `time.perf_counter()` from which this process's time counts."""
+        self.job, self.config = job, config
+        self.ledger = Ledger(budget_of(config))
+        self._zero = started
+        self._step_seconds = self._chunk_seconds = 0.0
+
+    @property
+    def seconds(self) -> float:
+        """Of the whole run, over all the processes that have worked on it."""
+        return time.perf_counter() - self._zero
+
+    def restore(self, folder: Folder) -> None:
+        if not folder.checkpoint.exists():
+            return
+        arrays, facts = read_arrays(folder.checkpoint)
+        with damaged_if_unreadable(folder.checkpoint):
+            self.ledger = Ledger(**facts["loop"])
+            self.job.restore(arrays, facts["job"])
+        self._zero -= self.ledger.seconds
+
+    def run(self, folder: Folder, display: Progress) -> None:
+        """Train until the budget is spent or the target is met."""
+        ledger = self._adopt_budget()
+        folder.rewind_metrics(self.job.steps)
+        if ledger.spent or ledger.reached:
+            return
+        for stale in (folder.result, folder.clip, folder.report):
+            stale.unlink(missing_ok=True)
+        save_at = self.seconds + CHECKPOINT_SECONDS
+        with _interrupts() as interrupted:
+            while not (ledger.spent or ledger.reached):
+                self._advance(folder, display)
+                if ledger.spent or ledger.reached or interrupted() or self.seconds >= save_at:
+                    before = self.seconds
+                    self._save(folder)
+                    save_at = self.seconds + max(
+                        CHECKPOINT_SECONDS, (self.seconds - before) / CHECKPOINT_SHARE
+                    )
+                    if interrupted():
+                        raise Interrupted(f"Stopped at step {self.job.steps:,}, with a checkpoint.")
+
+    def _adopt_budget(self) -> Ledger:
+        ledger, budget = self.ledger, budget_of(self.config)
+        if ledger.budget[:2] != budget[:2] and ledger.spent:
+            ledger.cycle_steps, ledger.cycle_seconds, ledger.spent = self.job.steps, self.seconds, False
+        if ledger.budget[2] != budget[2]:
+            ledger.seconds_to_target = None
+        ledger.budget = budget
+        return ledger
+
+    def _progress(self) -> float:
+        ledger, steps, minutes = self.ledger, self.config.steps, self.config.minutes
+        shares = []
+        if steps:
+            shares.append((self.job.steps - ledger.cycle_steps) / max(steps - ledger.cycle_steps, 1))
+        if minutes:
+            closing = self.job.closing_seconds(self._step_seconds, 60 * minutes) + self._chunk_seconds
+            room = max(60 * minutes - closing - ledger.cycle_seconds, 1e-6)
+            shares.append((self.seconds - ledger.cycle_seconds) / room)
+        return min(max(shares), 1.0)
+
+    def _advance(self, folder: Folder, display: Progress) -> None:
+        job, ledger = self.job, self.ledger
+        start, steps = self.seconds, job.steps
+        for name, value in job.advance(self._progress()).items():
+            if not np.isfinite(value := np.asarray(value)).all():
+                raise RunFailed(
+                    f"Training diverged at step {job.steps:,} ({name} is not finite). Lower learning_rate."
+                )
+            ledger.note(name, value)
+        # The quicker of the last two chunks, so that one that compiled does not mislead.
+        took, self._chunk_seconds = self._chunk_seconds, self.seconds - start
+        self._step_seconds = min(took, self._chunk_seconds) / (job.steps - steps)
+
+        progress, start = self._progress(), self.seconds
+        ledger.spent = progress >= 1
+        check = job.check(progress, self.config.target)
+        if check and check[1]:
+            ledger.seconds_to_target = start - ledger.check_seconds
+        if check:
+            ledger.note("check", np.array(check[0]))
+            ledger.check_seconds += self.seconds - start
+        if check or ledger.spent or job.steps >= ROW_GROWTH * ledger.logged_steps:
+            self._log(folder)
+        display.update(job.steps, progress, self.seconds, job.score)
+
+    def _log(self, folder: Folder) -> None:
+        means = {
+            name: float(f"{total / count:.6g}") for name, (total, count) in self.ledger.row.items() if count
+        }
+        folder.append_metrics({"steps": self.job.steps, "seconds": round(self.seconds, 3), **means})
+        self.ledger.row, self.ledger.logged_steps = {}, self.job.steps
+
+    def _save(self, folder: Folder) -> None:
+        self.ledger.seconds = self.seconds
+        arrays, facts = self.job.save()
+        write_arrays(folder.checkpoint, arrays, {"loop": dataclasses.asdict(self.ledger), "job": facts})
+        self.job.save_model(folder)
+
+
+@contextlib.contextmanager
+def _interrupts() -> Iterator[Callable[[], bool]]:
+    """Ctrl-C or SIGTERM asks for a stop after this chunk. A second one does not wait."""
+    asked: list[int] = []
+
+    def ask(number: int, frame: Any) -> None:
+        if asked:
+            raise KeyboardInterrupt
+        asked.append(number)
+
+    numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    before = {number: signal.signal(number, ask) for number in numbers}
+    try:
+        yield lambda: bool(asked)
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

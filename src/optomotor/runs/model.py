@@ -1,0 +1,88 @@
+"""A trained policy as a file and as an object. Loading one runs and imports nothing that it names."""
+
+import dataclasses
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from optomotor import trees
+from optomotor.errors import BadInput
+from optomotor.nets.heads import Categorical, Gaussian
+from optomotor.nets.layers import ACTIVATIONS
+from optomotor.nets.network import Architecture, Network
+from optomotor.nets.normaliser import Normaliser
+from optomotor.nets.policy import Policy
+from optomotor.runs.folder import damaged_if_unreadable, read_arrays, write_arrays
+from optomotor.spaces import Actions, Spaces, tupled
+from optomotor.worlds.hosted import act
+
+HEADS: dict[str, Callable[[Actions], Any]] = {"categorical": Categorical, "gaussian": Gaussian.of}
+
+
+class Model:
+    """A controller: `predict` takes one raw observation and gives an action that `env.step` accepts."""
+
+    def __init__(self, policy: Any) -> None:
+        self.policy = policy
+        self.spaces: Spaces = policy.spaces
+        self._rng = np.random.default_rng()
+
+    def predict(self, observation: Any, mask: Any = None, deterministic: bool = True) -> Any:
+        """The best action, or with `deterministic=False` a sampled one. `mask` flags those allowed."""
+        spaces, actions = self.spaces, self.spaces.actions
+        parts = spaces.pack(observation)
+        noise = (
+            np.zeros((1, actions.outputs), np.float32)
+            if deterministic
+            else self.policy.noise(self._rng, (1,))
+        )
+        if mask is not None and actions.continuous:
+            raise BadInput("A mask is for discrete actions, and this model's are continuous.")
+        if spaces.masked:
+            parts = (*parts, spaces.flat_mask(mask))
+        elif mask is not None:
+            noise = np.where(spaces.flat_mask(mask), noise, np.float32(-1e30))
+        action = actions.decode(np.asarray(act(self.policy, tuple(part[None] for part in parts), noise)))[0]
+        return action if actions.continuous or actions.shape else int(action)
+
+    def reset(self, seed: int | None = None) -> None:
+        """Call between episodes. With `seed`, sampled actions repeat."""
+        if seed is not None:
+            self._rng = np.random.default_rng(seed)
+
+
+def spaces_as_json(spaces: Spaces) -> Any:
+    return json.loads(json.dumps(dataclasses.asdict(spaces)))
+
+
+def save_policy(path: Path, policy: Any) -> None:
+    facts = {
+        "kind": "policy",
+        "head": type(policy.head).__name__.lower(),
+        "architecture": dataclasses.asdict(policy.network.architecture),
+        "spaces": spaces_as_json(policy.spaces),
+    }
+    write_arrays(path, trees.named(policy), facts)
+
+
+def load_policy(path: Path) -> Any:
+    if not path.exists():
+        raise BadInput(f"There is no {path}. If the run was stopped early: optomotor resume {path.parent}")
+    arrays, facts = read_arrays(path)
+    with damaged_if_unreadable(path):
+        spaces, architecture = (
+            Spaces.from_dict(facts["spaces"]),
+            Architecture(**tupled(facts["architecture"])),
+        )
+        # The header decides what is allocated, so it may claim no more than the file holds.
+        stored = sum(array.size for array in arrays.values())
+        if architecture.dense_weights(spaces) > stored or architecture.activation not in ACTIVATIONS:
+            raise ValueError("its header does not describe its weights")
+        outputs = len(arrays["network.output.bias"])
+        network = Network(spaces, architecture, outputs, np.random.default_rng(0))
+        return trees.filled(
+            Policy(Normaliser.blank(spaces), network, HEADS[facts["head"]](spaces.actions)), arrays
+        )

@@ -1,0 +1,56 @@
+"""Progress on standard error: a live bar on a terminal, and plain lines anywhere else."""
+
+import sys
+from typing import Any, Self
+
+LINE_SECONDS = 2.0
+
+
+class Progress:
+    def __init__(self, title: str, metric: str, quiet: bool) -> None:
+        self._title, self._metric, self._quiet = title, metric, quiet
+        self._first: tuple[int, float, float] | None = None
+        self._next_line = 0.0
+        self._bar: Any = None
+
+    def __enter__(self) -> Self:
+        self.say(self._title)
+        if not self._quiet and sys.stderr.isatty():
+            from rich import console, progress
+
+            text = progress.TextColumn("{task.description}", markup=False)
+            columns = progress.BarColumn(20), progress.TaskProgressColumn(), text
+            self._bar = progress.Progress(
+                *columns, console=console.Console(stderr=True), refresh_per_second=4
+            )
+            self._task = self._bar.add_task("compiling", total=1.0)
+            self._bar.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._bar:
+            self._bar.stop()
+
+    def say(self, text: str) -> None:
+        if not self._quiet:
+            print(text, file=sys.stderr, flush=True)
+
+    def update(self, steps: int, progress: float, seconds: float, score: float | None) -> None:
+        if self._quiet or (not self._bar and seconds < self._next_line and progress < 1):
+            return
+        parts = [f"step {steps:,}", f"{self._metric} {'…' if score is None else figure(score)}"]
+        self._first = first = self._first or (steps, progress, seconds)
+        if steps > first[0] and progress > first[1]:
+            elapsed = seconds - first[2]
+            left = round(elapsed * (1 - progress) / (progress - first[1]))
+            parts += [f"{(steps - first[0]) / elapsed:,.0f} steps/s", f"{left // 60}:{left % 60:02} left"]
+        if self._bar:
+            self._bar.update(self._task, completed=progress, description="  ".join(parts))
+        else:
+            self.say("  ".join([f"{progress:4.0%}", *parts]))
+            self._next_line = seconds + max(LINE_SECONDS, seconds / 20)
+
+
+def figure(value: float) -> str:
+    """A score with about four digits that matter."""
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"

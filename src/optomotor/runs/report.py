@@ -1,0 +1,109 @@
+"""The report: one HTML page that needs nothing else, for one run or several compared."""
+
+import base64
+import dataclasses
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from optomotor import settings
+from optomotor.runs import charts
+from optomotor.runs.config import Config
+from optomotor.runs.folder import Folder, damaged_if_unreadable, write_text
+from optomotor.runs.progress import figure
+
+
+@dataclasses.dataclass(frozen=True)
+class Recorded:
+    """All that the report reads of one run."""
+
+    folder: Folder
+    config: Config
+    rows: list[dict[str, float]]
+    result: dict[str, Any] | None
+
+    @staticmethod
+    def read(folder: Folder) -> "Recorded":
+        config, rows, result = folder.read_config(), folder.read_metrics(), folder.read_result()
+        with damaged_if_unreadable(folder.metrics):
+            rows = [{name: float(row[name]) for name in {"steps", "seconds", *row}} for row in rows]
+        with damaged_if_unreadable(folder.result):
+            if result is not None:
+                numbers = ("score", "standard_error", "steps", "seconds", "episodes")
+                result |= {name: float(result[name]) for name in numbers}
+                result["returns"] = [float(value) for value in result["returns"]]
+        return Recorded(folder, config, rows, result)
+
+    @property
+    def choices(self) -> dict[str, str]:
+        """Everything that it was asked, but for the task and the seed."""
+        config = self.config
+        asked = {
+            **settings.values_of(config),
+            **config.settings,
+            **{f"env.{k}": v for k, v in config.env.items()},
+        }
+        return {name: _shown(value) for name, value in asked.items() if name not in ("task", "seed")}
+
+    @property
+    def clip(self) -> str | None:
+        clip = self.folder.clip
+        # A link in someone else's run folder could put any of our files into the page.
+        return (
+            base64.b64encode(clip.read_bytes()).decode() if clip.is_file() and not clip.is_symlink() else None
+        )
+
+
+def write_report(path: Path, folders: Sequence[Folder]) -> None:
+    runs = [Recorded.read(folder) for folder in folders]
+    by_task: dict[Any, dict[str, list[Recorded]]] = defaultdict(lambda: defaultdict(list))
+    for run in runs:
+        by_task[run.config.task][json.dumps(run.choices, sort_keys=True)].append(run)
+    pages = jinja2.Environment(
+        loader=jinja2.PackageLoader("optomotor.runs", ""),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    pages.filters["figure"] = figure
+    sections = [_section(task, list(groups.values())) for task, groups in by_task.items()]
+    only = runs[0] if len(runs) == 1 else None
+    write_text(path, pages.get_template("report.html").render(sections=sections, only=only, count=len(runs)))
+
+
+def _section(task: str, groups: list[list[Recorded]]) -> dict[str, Any]:
+    """The runs of one task, in groups that differ only by seed."""
+    names = list(dict.fromkeys(name for group in groups for name in group[0].choices))
+    curves = [[run.rows for run in group] for group in groups]
+    returns = [[run.result["returns"] for run in group if run.result] for group in groups]
+    return {
+        "task": task,
+        "groups": [_group(index, group, groups) for index, group in enumerate(groups)],
+        "settings": [(name, [group[0].choices.get(name, "") for group in groups]) for name in names],
+        "curves": {x: charts.curves(curves, x, "return") for x in ("steps", "seconds")},
+        "spread": charts.spread(returns, "return") if any(returns) else None,
+    }
+
+
+def _group(index: int, runs: list[Recorded], groups: list[list[Recorded]]) -> dict[str, Any]:
+    choices, algo = runs[0].choices, runs[0].config.algo
+    rivals = [group[0].choices for group in groups if group[0].config.algo == algo]
+    differing = [
+        f"{name}={value}" for name, value in choices.items() if any(r.get(name) != value for r in rivals)
+    ]
+    scores = [run.result["score"] for run in runs if run.result]
+    return {
+        "label": " ".join([str(algo), *differing]),
+        "colour": charts.colour(index),
+        "runs": runs,
+        "median": float(np.median(scores)) if scores else None,
+    }
+
+
+def _shown(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, default=str, ensure_ascii=False)

@@ -1,0 +1,39 @@
+"""The worlds that come with Optomotor, by name. Each is imported when it is asked for."""
+
+import pkgutil
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import gymnasium as gym
+
+from optomotor import settings
+
+if TYPE_CHECKING:
+    from optomotor.worlds.world import World
+
+WORLDS = {
+    "vacuum": "optomotor.worlds.vacuum.robot:Vacuum",
+    "vacuum-wheels": "optomotor.worlds.vacuum.robot:VacuumWheels",
+}
+
+
+def world_class(name: str) -> type["World"]:
+    return pkgutil.resolve_name(WORLDS[name])
+
+
+def make_world(name: str, options: Mapping[str, Any]) -> "World":
+    cls = world_class(name)
+    settings.refuse_unknown(
+        (f"env.{key}" for key in options), (f"env.{key}" for key in settings.declared(cls)), name
+    )
+    return settings.build(cls, options, prefix="env.")
+
+
+def register_with_gymnasium() -> None:
+    """As `optomotor/Vacuum-v0` and so on, so that other libraries can train on them."""
+    for name, path in WORLDS.items():
+        gym.register(
+            f"optomotor/{path.partition(':')[2]}-v0",
+            "optomotor.worlds.as_gymnasium:WorldEnv",
+            kwargs={"world": name},
+        )
