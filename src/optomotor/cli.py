@@ -237,8 +237,8 @@ def main() -> None:
     """The process is our own, so it may be tuned in ways that a library must not impose on its host."""
     if platform.libc_ver()[0] == "glibc":
         # Keep freed memory: faulting it in again takes up to half of a convolutional step.
-        trim_threshold, mmap_threshold, arena_max = -1, -3, -8
-        for option, value in ((trim_threshold, 2**28), (mmap_threshold, 2**25), (arena_max, 1)):
+        trim_threshold, mmap_threshold = -1, -3
+        for option, value in ((trim_threshold, 2**28), (mmap_threshold, 2**25)):
             ctypes.CDLL(None).mallopt(option, value)
     gc.set_threshold(100_000, 20, 100)  # Importing and tracing make many objects and little garbage.
     app(prog_name="optomotor")

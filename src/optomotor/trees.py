@@ -1,12 +1,37 @@
-"""Pytrees as named arrays, which is how every file of weights or state holds them."""
+"""Pytrees in other forms: as one vector for an optimiser, and as named arrays for a file."""
 
+import dataclasses
+import itertools
+import math
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 T = TypeVar("T")
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """Where each array of a pytree lies in one vector. Outside compiled code it works in NumPy."""
+
+    structure: Any
+    shapes: tuple[tuple[int, ...], ...]
+
+    @staticmethod
+    def pack(tree: Any) -> tuple[Any, "Layout"]:
+        leaves, structure = jax.tree.flatten(tree)
+        numbers: Any = jnp if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves) else np
+        vector = numbers.concatenate([numbers.asarray(leaf).ravel() for leaf in leaves])
+        return vector, Layout(structure, tuple(leaf.shape for leaf in leaves))
+
+    def unpack(self, vector: Any) -> Any:
+        vector = vector if isinstance(vector, jax.core.Tracer) else np.asarray(vector)
+        spans = itertools.pairwise(itertools.accumulate(map(math.prod, self.shapes), initial=0))
+        leaves = [vector[a:b].reshape(shape) for (a, b), shape in zip(spans, self.shapes, strict=True)]
+        return jax.tree.unflatten(self.structure, leaves)
 
 
 def named(tree: Any) -> dict[str, np.ndarray]:

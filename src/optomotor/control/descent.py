@@ -1,44 +1,60 @@
 """Gradient descent: the optimiser, and the one loop over minibatches."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
 
 from optomotor.compiling import compiled
+from optomotor.trees import Layout
 
 Metrics = dict[str, Any]
-Loss = Callable[[Any, Any, Any], tuple[jax.Array, Metrics]]
-"""From weights, a minibatch and whatever else it needs, to the loss and what to log."""
 
 LARGEST_GRADIENT = 1.0
 _ADAM = optax.chain(optax.clip_by_global_norm(LARGEST_GRADIENT), optax.scale_by_adam(b2=0.99, eps=1e-6))
 
 
-class Trained(NamedTuple):
-    """Weights, and Adam's moments for them."""
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Trained:
+    """A network's weights as one vector, and Adam's moments for it.
 
-    weights: Any
+    With one vector the optimiser is a few kernels, not a few for each layer, and compiles that much sooner.
+    """
+
+    vector: Any
     moments: Any
+    layout: Layout = dataclasses.field(metadata={"static": True})
 
     @staticmethod
     def fresh(weights: Any) -> "Trained":
-        shapes = jax.eval_shape(_ADAM.init, weights)
-        return Trained(weights, jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes))
+        vector, layout = Layout.pack(weights)
+        moments = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), jax.eval_shape(_ADAM.init, vector))
+        return Trained(vector, moments, layout)
+
+    @property
+    def weights(self) -> Any:
+        return self.layout.unpack(self.vector)
+
+    def with_weights(self, weights: Any) -> "Trained":
+        return dataclasses.replace(self, vector=Layout.pack(weights)[0])
+
+    def gradient(self, loss: Callable[..., tuple[jax.Array, Any]], *arguments: Any) -> tuple[jax.Array, Any]:
+        """Of `loss(weights, *arguments)`, which gives the loss and whatever else is wanted back."""
+        gradient, rest = jax.grad(loss, has_aux=True)(self.weights, *arguments)
+        return Layout.pack(gradient)[0], rest
 
     def stepped(self, gradient: Any, learning_rate: Any) -> "Trained":
         direction, moments = _ADAM.update(gradient, self.moments)
-        return Trained(jax.tree.map(lambda w, d: w - learning_rate * d, self.weights, direction), moments)
+        return Trained(self.vector - learning_rate * direction, moments, self.layout)
 
-    def descended(
-        self, loss: Loss, batch: Any, context: Any, learning_rate: Any
-    ) -> tuple["Trained", Metrics]:
-        gradient, metrics = jax.grad(loss, has_aux=True)(self.weights, batch, context)
-        return self.stepped(gradient, learning_rate), metrics
+    def descended(self, learning_rate: Any, loss: Callable[..., Any], *arguments: Any) -> tuple["Trained", Any]:
+        gradient, rest = self.gradient(loss, *arguments)
+        return self.stepped(gradient, learning_rate), rest
 
 
 def shuffled(rng: np.random.Generator, samples: int, batch_size: int, epochs: int) -> np.ndarray:
@@ -56,7 +72,7 @@ def over_minibatches(
     context: Any,
     convolutional: bool,
 ) -> tuple[Any, Metrics]:
-    """Apply `step(state, minibatch, context)` for each row of indices into `data`; average its metrics."""
+    """Apply `step(state, minibatch, context)` for each row of indices into `data`; stack its metrics."""
     if not convolutional:
         return _scanned(step, state, data, rows, context)
     # On a CPU, a convolution's gradient is many times slower inside `lax.scan`.
@@ -64,7 +80,7 @@ def over_minibatches(
     for row in rows:
         state, metrics = _single(step, state, data, row, context)
         logged.append(metrics)
-    return state, {name: np.mean([metrics[name] for metrics in logged]) for name in logged[0]}
+    return state, {name: np.array([metrics[name] for metrics in logged]) for name in logged[0]}
 
 
 def _take_step(step: Any, state: Any, data: Any, row: jax.Array, context: Any) -> tuple[Any, Metrics]:
@@ -76,8 +92,7 @@ _single = compiled(_take_step, static=("step",))
 
 @functools.partial(compiled, static=("step",))
 def _scanned(step: Any, state: Any, data: Any, rows: jax.Array, context: Any) -> tuple[Any, Metrics]:
-    state, metrics = jax.lax.scan(lambda state, row: _take_step(step, state, data, row, context), state, rows)
-    return state, jax.tree.map(jnp.mean, metrics)
+    return jax.lax.scan(lambda state, row: _take_step(step, state, data, row, context), state, rows)
 
 
 def flattened(rollout: Any) -> Any:

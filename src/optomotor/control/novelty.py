@@ -60,7 +60,7 @@ class Novelty(NamedTuple):
         if not after.weight:
             return after, rollout
         bonus = np.asarray(_bonus(normaliser, reached, memory)).reshape(reward.shape)
-        mixed = (1 - after.weight) * reward + after.weight * scale * bonus
+        mixed = (1 - after.weight) * reward + after.weight * (reward.mean() + scale * bonus)
         return after, rollout._replace(reward=mixed.astype(np.float32))
 
 

@@ -72,7 +72,7 @@ class PPO:
     first_gamma: float = setting(
         0.95, "The discount starts here, if that is lower, and rises to gamma.", 0, 1
     )
-    gae_lambda: float = setting(0.9, "0 trusts the critic after one step; 1 waits for the rewards.", 0, 1)
+    gae_lambda: float = setting(0.95, "0 trusts the critic after one step; 1 waits for the rewards.", 0, 1)
     clip: float = setting(0.25, "How far a probability ratio may move from 1 and still gain.", 0.001, 10)
     max_kl: float = setting(0.03, "The actor slows down when an update changes it by more.", 1e-6, 1e6)
     entropy: float = setting(None, "The weight of the bonus for keeping options open.", 0, 10)
@@ -80,11 +80,10 @@ class PPO:
     smoothing: float = setting(0.3, "Correlation of a Gaussian policy's noise from step to step.", 0, 0.999)
     novelty: bool = setting(True, "Reward new states while the task's reward says nothing about them.")
     hidden: tuple[int, ...] = setting(None, "Widths of the hidden layers.", 1, 16_384)
-    activation: Activation = setting(None, "The hidden layers' non-linearity.")
+    activation: Activation = setting("relu", "The hidden layers' non-linearity.")
+    layer_norm: bool = setting(None, "Normalise each hidden layer.")
     rush: float = setting(100.0, "", 0, 1e9)
     ramp: float = setting(30.0, "", 0, 1e9)
-    centre: bool = setting(True, "")
-    ln: bool = setting(False, "")
 
     @staticmethod
     def objection(spaces: Spaces) -> str | None:
@@ -93,7 +92,7 @@ class PPO:
     def fitted(self, source: Source) -> Self:
         spaces = source.spaces
         if spaces.images:
-            self = with_defaults(self, epochs=3, batch_size=128, growth=1, hidden=(256,), activation="relu")
+            self = with_defaults(self, epochs=3, batch_size=128, growth=1, hidden=(256,), layer_norm=False)
             self = with_defaults(self, copies=16, learning_rate=5e-4, critic_learning_rate=5e-4)
         elif source.compiled:
             self = with_defaults(self, copies=64, horizon=64, epochs=4, batch_size=512)
@@ -102,10 +101,10 @@ class PPO:
             self,
             horizon=max(1024 // self.copies, 16),
             learning_rate=1e-3,
-            critic_learning_rate=2e-3,
+            critic_learning_rate=3e-3,
             entropy=0.0 if spaces.actions.continuous else 0.01,
             hidden=(64, 64),
-            activation="tanh",
+            layer_norm=True,
         )
 
     def usual_steps(self, source: Source) -> int:
@@ -118,7 +117,7 @@ class PPO:
         return self.copies * self.horizon * self.growth * sample
 
     def start(self, spaces: Spaces, rng: np.random.Generator) -> State:
-        architecture = Architecture(self.hidden, self.activation, self.ln)
+        architecture = Architecture(self.hidden, self.activation, self.layer_norm)
         policy = Policy.stochastic(spaces, architecture, rng, self.std)
         return State(
             policy.normaliser,
@@ -162,14 +161,14 @@ class PPO:
             ),
             lambda: over_minibatches(
                 critic_step,
-                state.critic._replace(weights=critic),
+                state.critic.with_weights(critic),
                 (samples.inputs, targets),
                 rows,
                 self.critic_learning_rate * cooldown,
                 images,
             ),
         )
-        excess = float(acted["kl"]) / self.max_kl
+        excess = float(np.asarray(acted["kl"]).mean()) / self.max_kl
         brake = np.clip(state.brake * np.clip((excess + 1e-9) ** -0.5, 0.6, 1.2), 0.02, 1.0)
         logged = {"explained_variance": explained, "learning_rate": actor_rate, "novelty": novelty.weight}
         return State(normaliser, actor, critic, units, brake, novelty), {**acted, **judged, **logged}
@@ -186,7 +185,7 @@ class PPO:
 
         # An untrained critic starts from the constant that fits the first rollout best.
         kept = gamma * ~rollout.terminated
-        level = rollout.reward.mean() / jnp.maximum((1 - kept).mean(), 1e-3) * (units.std == 0) * self.centre
+        level = rollout.reward.mean() / jnp.maximum((1 - kept).mean(), 1e-3) * (units.std == 0)
         values, next_values = values + level, next_values + level
 
         advantage = advantages(
@@ -210,17 +209,17 @@ def actor_loss(weights: Any, samples: Samples, context: Any) -> tuple[jax.Array,
     return loss, {"entropy": entropy, "kl": (ratio - 1 - log_ratio).mean()}
 
 
-def critic_loss(critic: Network, batch: tuple[Inputs, jax.Array], context: None) -> tuple[jax.Array, Metrics]:
-    loss = 0.5 * jnp.square(critic(batch[0])[:, 0] - batch[1]).mean()
+def critic_loss(critic: Network, inputs: Inputs, targets: jax.Array) -> tuple[jax.Array, Metrics]:
+    loss = 0.5 * jnp.square(critic(inputs)[:, 0] - targets).mean()
     return loss, {"value_loss": loss}
 
 
 def actor_step(actor: Trained, samples: Samples, context: Any) -> tuple[Trained, Metrics]:
-    return actor.descended(actor_loss, samples, context[1:], context[0])
+    return actor.descended(context[0], actor_loss, samples, context[1:])
 
 
 def critic_step(critic: Trained, batch: Any, learning_rate: Any) -> tuple[Trained, Metrics]:
-    return critic.descended(critic_loss, batch, None, learning_rate)
+    return critic.descended(learning_rate, critic_loss, *batch)
 
 
 def rescaled(critic: Network, units: Units, returns: jax.Array) -> tuple[Network, Units]:

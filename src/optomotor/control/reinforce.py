@@ -81,9 +81,9 @@ class Reinforce:
         credit = self.credit(np.concatenate(returns[:-1]), np.concatenate(real))
 
         # Stretches have one shape, so episodes of any length share the compiled gradient.
-        total = jax.tree.map(np.zeros_like, state.actor.weights), np.zeros((), np.float32), state.normaliser
+        total = np.zeros(state.actor.vector.shape, np.float32), np.zeros((), np.float32), state.normaliser
         for stretch, weight, mask in zip(stretches, np.split(credit, len(real)), real, strict=True):
-            total = _accumulate(total, policy, stretch, weight, mask)
+            total = _accumulate(total, state, stretch, weight, mask)
         gradient, entropy, normaliser = total
         learning_rate = self.learning_rate * clock.cooldown(0.7)
         actor = _step(state.actor, gradient, learning_rate)
@@ -105,8 +105,8 @@ def _returns(rewards: jax.Array, real: jax.Array, gamma: float, later: jax.Array
 
 
 @compiled
-def _accumulate(total: Any, policy: Policy, stretch: Transition, credit: jax.Array, real: jax.Array) -> Any:
-    inputs = policy.normaliser(stretch.observation)
+def _accumulate(total: Any, state: State, stretch: Transition, credit: jax.Array, real: jax.Array) -> Any:
+    inputs = state.normaliser(stretch.observation)
 
     def loss(weights: Any) -> tuple[jax.Array, jax.Array]:
         network, head = weights
@@ -114,9 +114,9 @@ def _accumulate(total: Any, policy: Policy, stretch: Transition, credit: jax.Arr
         log_prob = head.log_prob(outputs, stretch.action, inputs.mask)
         return -(log_prob * credit).sum(), (head.entropy(outputs, inputs.mask) * real).sum()
 
-    gradient, entropy = jax.grad(loss, has_aux=True)((policy.network, policy.head))
+    gradient, entropy = state.actor.gradient(loss)
     return (
-        jax.tree.map(jnp.add, total[0], gradient),
+        total[0] + gradient,
         total[1] + entropy,
         total[2].updated(stretch.observation, real),
     )

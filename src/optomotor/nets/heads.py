@@ -66,7 +66,7 @@ class Categorical(eqx.Module):
         logits = self._rows(outputs, RULED_OUT)
         return logits if mask is None else jnp.where(allowed(self._rows(mask, False)), logits, RULED_OUT)
 
-    def _rows(self, x: Array, padding: float) -> Array:
+    def _rows(self, x: Array, padding: float | bool) -> Array:
         counts = np.array(self.actions.counts)
         if (counts == counts[0]).all():
             return x.reshape(*x.shape[:-1], len(counts), -1)

@@ -17,7 +17,7 @@ from optomotor.nets.normaliser import Normaliser
 from optomotor.nets.policy import Policy
 from optomotor.runs.folder import damaged_if_unreadable, read_arrays, write_arrays
 from optomotor.spaces import Actions, Spaces, tupled
-from optomotor.worlds.hosted import act
+from optomotor.worlds.hosted import acting
 
 HEADS: dict[str, Callable[[Actions], Any]] = {"categorical": Categorical, "gaussian": Gaussian.of}
 
@@ -28,6 +28,7 @@ class Model:
     def __init__(self, policy: Any) -> None:
         self.policy = policy
         self.spaces: Spaces = policy.spaces
+        self._act = acting(policy)
         self._rng = np.random.default_rng()
 
     def predict(self, observation: Any, mask: Any = None, deterministic: bool = True) -> Any:
@@ -45,7 +46,7 @@ class Model:
             parts = (*parts, spaces.flat_mask(mask))
         elif mask is not None:
             noise = np.where(spaces.flat_mask(mask), noise, np.float32(-1e30))
-        action = actions.decode(np.asarray(act(self.policy, tuple(part[None] for part in parts), noise)))[0]
+        action = actions.decode(self._act(tuple(part[None] for part in parts), noise))[0]
         return action if actions.continuous or actions.shape else int(action)
 
     def reset(self, seed: int | None = None) -> None:

@@ -1,8 +1,10 @@
 """Copies of a Gymnasium environment: a rollout is a Python loop round the compiled acting step."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import jax
 import numpy as np
 
 from optomotor.compiling import compiled
@@ -15,9 +17,19 @@ Share = tuple[Any, slice]
 """A host, and the copies that it holds."""
 
 
-@compiled
-def act(actor: Actor, observation: Observation, noise: Any) -> Any:
-    return actor.act(observation, noise)
+def acting(actor: Actor) -> Callable[[Observation, Any], np.ndarray]:
+    """`actor.act`, compiled. The actor is taken apart once, since that costs as much as a small network."""
+    weights, structure = jax.tree.flatten(jax.device_put(actor))
+    act = _compiled_act(structure)
+    return lambda observation, noise: np.asarray(act(weights, observation, noise))
+
+
+@functools.cache
+def _compiled_act(structure: Any) -> Any:
+    def act(weights: list[Any], observation: Observation, noise: Any) -> Any:
+        return jax.tree.unflatten(structure, weights).act(observation, noise)
+
+    return compiled(act)
 
 
 class HostedCopies:
@@ -38,21 +50,21 @@ class HostedCopies:
         self._read(self.call("restart", lambda copies: (seeds, numbers[copies], self._once)))
 
     def rollout(self, actor: Actor, noise: np.ndarray) -> Transition:
-        described = self.spaces.actions
+        described, act = self.spaces.actions, acting(actor)
         records = np.zeros((len(noise) + 1, self.count), self._latest.dtype)
         records["finished"], records[0] = True, self._latest
         actions = np.zeros(
             (*noise.shape[:2], described.size), np.float32 if described.continuous else np.int32
         )
-        seen = leaves(records["now"])
+        seen, raw = leaves(records["now"]), records.view(np.uint8)  # Bytes copy faster than fields.
         for time in range(len(noise)):
-            actions[time] = act(actor, tuple([part[time] for part in seen]), noise[time])
+            actions[time] = act(tuple([part[time] for part in seen]), noise[time])
             if described.continuous and not np.isfinite(actions[time]).all():
                 break  # Such an action must never reach a motor.
             given = described.decode(actions[time])
             self._read(self.call("step", lambda copies, given=given: (given[copies],)))
             self._steps += self.count
-            records[time + 1] = self._latest
+            raw[time + 1] = self._latest.view(np.uint8)
             if self._once and self._latest["finished"].all():
                 break
         rollout = _transitions(records, actions)
