@@ -30,9 +30,10 @@ def _last_json(command: Sequence[Any], **environment: str) -> dict[str, Any]:
     return json.loads(output.splitlines()[-1]) | measured
 
 
-def ours(task: str, *arguments: Any, cold: bool = False) -> dict[str, Any]:
+def ours(task: str, *arguments: Any, cold: bool = False, out: str | None = None) -> dict[str, Any]:
     """The result of `optomotor train`, with its rows of metrics, wall time and peak memory."""
     with tempfile.TemporaryDirectory() as folder:
+        out = out or f"{folder}/run"
         command = [
             sys.executable,
             "-m",
@@ -41,11 +42,11 @@ def ours(task: str, *arguments: Any, cold: bool = False) -> dict[str, Any]:
             task,
             "--json",
             "--out",
-            f"{folder}/run",
+            out,
             *arguments,
         ]
         result = _last_json(command, **({"OPTOMOTOR_CACHE": f"{folder}/cache"} if cold else {}))
-        rows = Path(folder, "run", "metrics.jsonl").read_text().splitlines()
+        rows = Path(out, "metrics.jsonl").read_text().splitlines()
     return result | {"rows": [json.loads(row) for row in rows]}
 
 
@@ -72,9 +73,7 @@ def show(label: str, results: Sequence[dict[str, Any]]) -> float:
     return median_seconds(results)
 
 
-def best_peer(
-    rivals: dict[str, dict[str, Any]], task: str, target: float, seeds: Sequence[int], limit: float
-) -> float:
+def best_peer(rivals: dict[str, dict[str, Any]], task: str, target: float, seeds: Sequence[int], limit: float) -> float:
     """The least median time among the rivals. One is stopped once it can no longer be the fastest."""
     best = math.inf
     for label, rival in rivals.items():

@@ -35,7 +35,5 @@ def rejax_rate() -> float:
     return peer("rejax", "rejax_ppo.py", total_timesteps=STEPS, agent_kwargs=network, **REJAX)["rate"]
 
 
-mine, theirs = map(
-    statistics.median, zip(*[(our_rate(seed), rejax_rate()) for seed in range(5)], strict=True)
-)
+mine, theirs = map(statistics.median, zip(*[(our_rate(seed), rejax_rate()) for seed in range(5)], strict=True))
 print(f"Optomotor {mine:,.0f} steps/s, Rejax {theirs:,.0f}: {mine / theirs:.2f} times as fast")

@@ -31,6 +31,18 @@ def train(task, algo=None, **arguments):
     return optomotor.train(task, algo, **{"quiet": True, "video": False, "episodes": 20, **arguments})
 
 
+def played(model, env, episodes=10):
+    total = 0.0
+    for seed in range(episodes):
+        (observation, info), over = env.reset(seed=seed), False
+        model.reset()
+        while not over:
+            action = model.predict(observation, mask=info.get("action_mask"))
+            observation, reward, terminated, truncated, info = env.step(action)
+            total, over = total + reward, terminated or truncated
+    return total / episodes
+
+
 def command(*words):
     return [sys.executable, "-m", "optomotor", *map(str, words)]
 
@@ -52,6 +64,4 @@ def contents(folder):
 @pytest.fixture(scope="session")
 def pole(tmp_path_factory, shared_compile_cache):
     """A finished run with a video. Copy it before changing it."""
-    return optomotor.train(
-        "CartPole-v1", target=475, out=tmp_path_factory.mktemp("runs") / "pole", quiet=True
-    )
+    return optomotor.train("CartPole-v1", target=475, out=tmp_path_factory.mktemp("runs") / "pole", quiet=True)

@@ -62,9 +62,7 @@ class Cue(Probe):
 class Nested(Cue):
     observation_space = spaces.Dict(
         noise=spaces.Box(-1, 1, (2, 2)),
-        parts=spaces.Tuple(
-            (spaces.MultiBinary(2), spaces.Dict(cue=spaces.MultiDiscrete([2, 3], start=[1, -1])))
-        ),
+        parts=spaces.Tuple((spaces.MultiBinary(2), spaces.Dict(cue=spaces.MultiDiscrete([2, 3], start=[1, -1])))),
     )
 
     def show(self, cue):

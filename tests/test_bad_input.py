@@ -25,6 +25,12 @@ from optomotor.runs.config import Config, parse_assignments
         (lambda: gym.make_vec("CartPole-v1", 2), {}, "not a vector environment"),
         (None, {}, "Name a task"),
         ("vacuum", {"algo": "pppo"}, "Did you mean 'ppo'"),
+        ("vacuum-wheels", {"algo": "dqn"}, "continuous. These can: ppo, reinforce, sac, es."),
+        ("CartPole-v1", {"algo": "q-table"}, "continuous. These can: ppo, reinforce, dqn, pqn, es."),
+        ("CartPole-v1", {"algo": "sac"}, "discrete"),
+        (envs.TwoChoices, {"algo": "pqn"}, "several are chosen at once"),
+        ("breakout", {"algo": "dqn", "replay": 10**10}, "GB of memory.*replay"),
+        ("CartPole-v1", {"algo": "es", "population": 7}, "even"),
         ("vacuum", {"gama": 0.9}, "Did you mean 'gamma'"),
         ("vacuum", {"gamma": 1.5}, "from 0 to 1, not 1.5"),
         ("vacuum", {"gamma": float("nan")}, "from 0 to 1"),
@@ -49,7 +55,9 @@ def test_a_bad_request_names_its_cause_and_leaves_nothing(task, arguments, words
     assert not list(Path().iterdir())
 
 
-@pytest.mark.parametrize(("task", "extra"), [("LunarLander-v3", "box2d"), ("gymnax:CartPole-v1", "gymnax")])
+@pytest.mark.parametrize(
+    ("task", "extra"), [("LunarLander-v3", "box2d"), ("gymnax:CartPole-v1", "gymnax"), ("ALE/Pong-v5", "atari")]
+)
 def test_a_missing_extra_is_named(task, extra, monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     with pytest.raises(BadInput, match=rf'pip install ".\[{extra}\]"'):
@@ -89,9 +97,7 @@ def test_a_damaged_file_is_named_and_nothing_changes(pole, name, verb, damage):
 
 def test_a_newer_format_is_refused(pole):
     shutil.copytree(pole, "run")
-    Path("run/config.toml").write_text(
-        Path("run/config.toml").read_text().replace("format = 1", "format = 2")
-    )
+    Path("run/config.toml").write_text(Path("run/config.toml").read_text().replace("format = 1", "format = 2"))
     with pytest.raises(BadInput, match="Upgrade"):
         optomotor.resume("run")
 

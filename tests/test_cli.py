@@ -10,9 +10,7 @@ import optomotor
 
 
 def test_json_stands_alone_even_when_the_environment_prints():
-    done = shell(
-        "train", f"{ENVS}:Chatty", "--steps", "1e3", "--set", "env.length=3", "--set", "processes=2", "--json"
-    )
+    done = shell("train", f"{ENVS}:Chatty", "--steps", "1e3", "--set", "env.length=3", "--set", "processes=2", "--json")
     result = json.loads(done.stdout)
     assert result.items() >= {"algo": "ppo", "seed": 0, "steps": 1024, "metric": "return", "score": 3}.items()
     assert result == json.loads(Path(result["run"], "result.json").read_text())
@@ -28,17 +26,13 @@ def test_a_missed_target_is_not_a_failure():
 
 def test_a_budget_in_minutes_ends_the_run_and_its_schedule():
     run = optomotor.train("CartPole-v1", minutes=0.2, quiet=True, video=False)
-    rates = [
-        json.loads(line)["learning_rate"] for line in Path(run, "metrics.jsonl").read_text().splitlines()
-    ]
+    rates = [json.loads(line)["learning_rate"] for line in Path(run, "metrics.jsonl").read_text().splitlines()]
     assert rates[-1] < max(rates) / 2
 
 
 def test_eval_repeats_the_score_and_another_seed_plays_other_episodes(pole):
     assert shell_json("eval", pole.run, "--episodes", pole.episodes)["returns"] == pole.returns
-    sampled = [
-        optomotor.eval(pole, episodes=16, seed=seed, deterministic=False).returns for seed in (1, 1, 2)
-    ]
+    sampled = [optomotor.eval(pole, episodes=16, seed=seed, deterministic=False).returns for seed in (1, 1, 2)]
     assert sampled[0] == sampled[1] != sampled[2]
 
 
@@ -52,9 +46,7 @@ def test_watch_films_a_whole_episode(pole):
 
 def test_list_shows_tasks_algorithms_and_settings():
     listed = shell("list").stdout
-    assert all(
-        word in listed for word in ("vacuum-wheels", "env.battery", "reinforce", "gae_lambda", "Pendulum-v1")
-    )
+    assert all(word in listed for word in ("vacuum-wheels", "env.battery", "reinforce", "gae_lambda", "Pendulum-v1"))
 
 
 def test_help_and_import_load_no_jax():

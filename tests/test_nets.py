@@ -46,9 +46,7 @@ def test_a_gaussian_action_is_bounded_for_the_world_and_keeps_the_samples_probab
     head, means = Gaussian.of(actions, 2.0), jnp.array([[0.5, 0.0]])
     sample = head.act(means, jnp.array([[3.0, -0.1]]), None)
     assert actions.decode(np.asarray(sample))[0] == pytest.approx([10, 4])
-    assert head.log_prob(means, sample, None)[0] == pytest.approx(
-        stats.norm([0.5, 0], 2).logpdf([6.5, -0.2]).sum()
-    )
+    assert head.log_prob(means, sample, None)[0] == pytest.approx(stats.norm([0.5, 0], 2).logpdf([6.5, -0.2]).sum())
     assert head.entropy(means, None)[0] == pytest.approx(2 * stats.norm(0, 2).entropy())
 
 

@@ -15,9 +15,7 @@ import optomotor
 from optomotor.runs.control_job import ControlJob
 from optomotor.runs.folder import Folder
 
-needs_box2d = pytest.mark.skipif(
-    not importlib.util.find_spec("Box2D"), reason="the box2d extra is not installed"
-)
+needs_box2d = pytest.mark.skipif(not importlib.util.find_spec("Box2D"), reason="the box2d extra is not installed")
 
 
 def outcome(run):
@@ -47,6 +45,13 @@ def stop_at(monkeypatch, step):
         ("MountainCarContinuous-v0", "ppo", 6_000, {}),
         pytest.param("LunarLander-v3", "ppo", 12_000, {}, marks=needs_box2d),
         ("CartPole-v1", "reinforce", 8_000, {}),
+        ("vacuum-grid", "q-table", 20_000, {}),
+        ("vacuum-grid", "q-table", 20_000, {"method": "monte-carlo"}),
+        ("vacuum-grid", "dqn", 4_000, {"replay": 1500}),
+        ("breakout", "dqn", 1_500, {"warmup": 300}),
+        ("vacuum-grid", "pqn", 8_000, {}),
+        ("vacuum-grid", "es", 200_000, {}),
+        ("vacuum-wheels", "sac", 1_200, {}),
     ],
 )
 def test_an_interrupted_run_resumes_to_the_same_weights(task, algo, steps, more, monkeypatch):
@@ -161,6 +166,4 @@ def test_a_strangers_run_folder_runs_no_code():
     assert optomotor.load("run").predict(7) == 1
     optomotor.report("run")
     assert not Path("ran").exists()
-    assert (
-        optomotor.eval("run", f"{ENVS}:Cue").score == json.loads(Path("run/result.json").read_text())["score"]
-    )
+    assert optomotor.eval("run", f"{ENVS}:Cue").score == json.loads(Path("run/result.json").read_text())["score"]

@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from optomotor import advantages, discounted_returns
+from optomotor.control.returns import lambda_returns
 
 
 def trajectory(seed):
@@ -15,6 +16,13 @@ def trajectory(seed):
 def test_returns_match_a_worked_example():
     assert discounted_returns([1, 2, 4], 0.5).tolist() == [3, 4, 4]
     assert discounted_returns([1, 2, 4], [0.5, 0, 0.5], bootstrap=10).tolist() == [2, 2, 9]
+
+
+def test_lambda_returns_match_a_worked_example():
+    no, cut = np.zeros(3, bool), np.array([True, False, False])
+    rewards, next_values = np.array([1.0, 2.0, 3.0]), np.array([10.0, 20.0, 40.0])
+    assert lambda_returns(rewards, next_values, no, no, 0.5, 0.5).tolist() == [6.6875, 12.75, 23]
+    assert lambda_returns(rewards, next_values, cut[::-1].copy(), cut, 0.5, 0.5).tolist() == [6, 7.75, 3]
 
 
 @given(st.integers(0, 1000), st.floats(0, 1))

@@ -13,9 +13,7 @@ BOX = Room(jnp.array([5.0, 4.0]), jnp.array([[3.0, 1.0]]), jnp.array([[4.0, 3.0]
 @pytest.fixture(scope="module")
 def placed():
     state = jax.jit(Vacuum().reset)(KEY)
-    return state._replace(
-        room=BOX, position=jnp.array([2.0, 2.0]), heading=jnp.zeros(()), dirty=state.dirty & False
-    )
+    return state._replace(room=BOX, position=jnp.array([2.0, 2.0]), heading=jnp.zeros(()), dirty=state.dirty & False)
 
 
 step = jax.jit(Vacuum().step)

@@ -151,9 +151,9 @@ def test_a_users_compiled_world_trains_and_resumes():
 
 def test_a_gymnax_environment_takes_its_parameters_and_learns():
     pytest.importorskip("gymnax")
-    assert train(
-        "gymnax:CartPole-v1", target=99, env={"max_steps_in_episode": 100}
-    ).episode_length == pytest.approx(100, abs=3)
+    assert train("gymnax:CartPole-v1", target=99, env={"max_steps_in_episode": 100}).episode_length == pytest.approx(
+        100, abs=3
+    )
 
 
 @pytest.mark.parametrize("path", WORLDS.values())

@@ -75,7 +75,7 @@ def main(library: str, algo: str, task: str, target: float, seed: int, limit: fl
         env = VecNormalize(env, gamma=settings.get("gamma", 0.99))
     for name, value in settings.items():
         if isinstance(value, str) and value.startswith("lin_"):
-            settings[name] = lambda left, first=float(value[4:]): first * left  # noqa: B008
+            settings[name] = lambda left, first=float(value[4:]): first * left
     if activation := settings.get("policy_kwargs", {}).get("activation_fn"):
         settings["policy_kwargs"]["activation_fn"] = getattr(torch.nn, activation)
     model = getattr(importlib.import_module(library), algo)("MlpPolicy", env, seed=seed, **settings)

@@ -182,9 +182,7 @@ def report(*runs: PathLike, out: PathLike | None = None) -> Path:
     folders = [*{Folder(run).path.resolve(): Folder(run) for run in listed}.values()]
     if not folders:
         raise BadInput("Name at least one run folder to report on.")
-    path = _output(
-        out or (folders[0].report if len(folders) == 1 else "comparison.html"), ".html", folders[0]
-    )
+    path = _output(out or (folders[0].report if len(folders) == 1 else "comparison.html"), ".html", folders[0])
 
     from optomotor.runs.report import write_report
 

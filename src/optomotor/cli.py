@@ -1,5 +1,6 @@
 """The command line: arguments in, one of the verbs in `api`, and text or JSON out."""
 
+import atexit
 import contextlib
 import ctypes
 import gc
@@ -33,16 +34,12 @@ def _option(help: str, *names: str, metavar: str | None = None) -> Any:
 
 
 RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
-NamedAgain = Annotated[
-    str | None, typer.Argument(metavar="[TASK]", help="Needed when the task is your own code.")
-]
+NamedAgain = Annotated[str | None, typer.Argument(metavar="[TASK]", help="Needed when the task is your own code.")]
 Steps = Annotated[float | None, _option("The budget, in steps of the world.", metavar="N")]
 Minutes = Annotated[float | None, _option("The budget in minutes, scoring and report included.", metavar="M")]
 Target = Annotated[float | None, _option("Stop once fresh episodes meet this score.", metavar="SCORE")]
 Seed = Annotated[int | None, _option("Decides everything that is random.", metavar="N")]
-Set = Annotated[
-    list[str] | None, _option("A setting; env.KEY goes to the environment.", "--set", metavar="KEY=VALUE")
-]
+Set = Annotated[list[str] | None, _option("A setting; env.KEY goes to the environment.", "--set", metavar="KEY=VALUE")]
 Json = Annotated[bool, _option("Print JSON alone on standard output.", "--json")]
 Quiet = Annotated[bool, _option("Show no progress.", "--quiet")]
 
@@ -58,21 +55,15 @@ def _version(version: Annotated[bool, _option("Print the version.", "--version")
 def train(
     task: Annotated[
         str | None,
-        typer.Argument(
-            metavar="TASK", help="A built-in world, a Gymnasium id, gymnax:Id or my_file.py:Name."
-        ),
+        typer.Argument(metavar="TASK", help="A built-in world, a Gymnasium id, gymnax:Id or my_file.py:Name."),
     ] = None,
     algo: Annotated[str | None, _option("The algorithm; ppo by default.", metavar="NAME")] = None,
-    out: Annotated[
-        Path | None, _option("The run folder; a new one under runs/ by default.", metavar="DIR")
-    ] = None,
+    out: Annotated[Path | None, _option("The run folder; a new one under runs/ by default.", metavar="DIR")] = None,
     seed: Seed = None,
     steps: Steps = None,
     minutes: Minutes = None,
     target: Target = None,
-    config: Annotated[
-        Path | None, _option("A TOML file, such as a run's config.toml.", metavar="FILE")
-    ] = None,
+    config: Annotated[Path | None, _option("A TOML file, such as a run's config.toml.", metavar="FILE")] = None,
     assignments: Set = None,
     as_json: Json = False,
     quiet: Quiet = False,
@@ -149,9 +140,7 @@ def watch(
 @app.command()
 def report(
     runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Run folders.")],
-    out: Annotated[
-        Path | None, _option("RUN/report.html or comparison.html by default.", metavar="FILE")
-    ] = None,
+    out: Annotated[Path | None, _option("RUN/report.html or comparison.html by default.", metavar="FILE")] = None,
     as_json: Json = False,
 ) -> None:
     """Write one run's page, or compare several."""
@@ -200,17 +189,15 @@ def _parsed(assignments: list[str] | None) -> dict[str, Any]:
 def _scored(result: dict[str, Any]) -> str:
     error = figure(float(f"{result['standard_error']:.2g}"))
     conditions = "".join(f", {name}={value}" for name, value in result.get("conditions", {}).items())
-    return f"{result['metric']} {figure(result['score'])} ± {error} over {result['episodes']} fresh episodes{conditions}"
+    return (
+        f"{result['metric']} {figure(result['score'])} ± {error} over {result['episodes']} fresh episodes{conditions}"
+    )
 
 
 def _trained(run: dict[str, Any]) -> str:
     lines = [_scored(run), f"{run['steps']:,} steps in {run['seconds']:.1f} s"]
     if "reached" in run:
-        lines[1] += (
-            f"; target reached after {run['seconds_to_target']:.1f} s"
-            if run["reached"]
-            else "; target missed"
-        )
+        lines[1] += f"; target reached after {run['seconds_to_target']:.1f} s" if run["reached"] else "; target missed"
     return "\n".join([*lines, f"report: {Path(run['run'], 'report.html')}"])
 
 
@@ -241,4 +228,5 @@ def main() -> None:
         for option, value in ((trim_threshold, 2**28), (mmap_threshold, 2**25)):
             ctypes.CDLL(None).mallopt(option, value)
     gc.set_threshold(100_000, 20, 100)  # Importing and tracing make many objects and little garbage.
+    atexit.register(gc.freeze)  # Spares a last search through all of JAX for garbage.
     app(prog_name="optomotor")

@@ -12,7 +12,6 @@ import platformdirs
 
 from optomotor.settings import value_type
 
-F = TypeVar("F", bound=Callable[..., Any])
 A = TypeVar("A")
 B = TypeVar("B")
 
@@ -21,9 +20,9 @@ _OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": ""}
 _second_thread = ThreadPoolExecutor(1, "optomotor")
 
 
-def compiled(function: F, static: tuple[str, ...] = ()) -> F:
-    """`jax.jit` with our compiler options, for a function that is called from Python."""
-    return cast(F, jax.jit(function, static_argnames=static, compiler_options=_OPTIONS))
+def compiled(function: Callable[..., A], static: tuple[str, ...] = ()) -> Callable[..., A]:
+    """`jax.jit` with our compiler options, which JAX allows only on a function that is called from Python."""
+    return jax.jit(function, static_argnames=static, compiler_options=_OPTIONS)
 
 
 def floats_traced(cls: type[A]) -> type[A]:

@@ -22,9 +22,7 @@ class OptomotorError(Exception):
             sysconfig.get_path("purelib"),
             "<",
         )
-        theirs = [
-            f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(libraries)
-        ]
+        theirs = [f for f in traceback.extract_tb(error.__traceback__) if not f.filename.startswith(libraries)]
         where = f" ({theirs[-1].filename}, line {theirs[-1].lineno})" if theirs else ""
         message = str(error).strip().partition("\n")[0]
         return cls(f"{what}: {type(error).__name__}: {message}{where}")
@@ -54,6 +52,4 @@ def suggest(name: str, known: Iterable[str]) -> str:
 
 
 def missing_extra(what: str, extra: str) -> BadInput:
-    return BadInput(
-        f"{what} needs the '{extra}' extra. In Optomotor's folder, run: pip install \".[{extra}]\""
-    )
+    return BadInput(f"{what} needs the '{extra}' extra. In Optomotor's folder, run: pip install \".[{extra}]\"")

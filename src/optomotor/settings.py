@@ -44,9 +44,13 @@ def refuse_unknown(names: Iterable[str], known: Iterable[str], owner: str) -> No
 def build(cls: type[T], values: Mapping[str, Any], prefix: str = "") -> T:
     """An instance of `cls` from those of `values` that it declares, each checked."""
     fields = declared(cls)
-    return cls(
-        **{name: _checked(prefix + name, values[name], fields[name]) for name in fields if name in values}
-    )
+    return cls(**{name: _checked(prefix + name, values[name], fields[name]) for name in fields if name in values})
+
+
+def build_env(cls: type[T], options: Mapping[str, Any], task: str) -> T:
+    """`build` for the `env.*` settings of one of our own worlds."""
+    refuse_unknown((f"env.{key}" for key in options), (f"env.{key}" for key in declared(cls)), task)
+    return build(cls, options, prefix="env.")
 
 
 def values_of(instance: Any) -> dict[str, Any]:

@@ -22,6 +22,8 @@ MOST_NESTING = 16
 MOST_FEATURES = 100_000
 MOST_OUTPUTS = 10_000
 SMALLEST_IMAGE = 20
+NO_BOUND = 1e12
+"""Bounds past this, such as ±3e38, stand for none."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,11 +76,14 @@ class Actions:
         """How many numbers a network needs to choose an action."""
         return self.size if self.continuous else sum(self.counts)
 
+    @property
+    def bounded(self) -> bool:
+        return all(abs(bound) < NO_BOUND for bound in self.low + self.high)
+
     @functools.cached_property
     def _scaling(self) -> tuple[np.ndarray, ...]:
         low, high = np.array(self.low), np.array(self.high)
-        # Bounds such as ±3e38 stand for "none", and a policy scaled to them could do nothing useful.
-        bounded = (np.abs(low) < 1e12) & (np.abs(high) < 1e12)
+        bounded = (np.abs(low) < NO_BOUND) & (np.abs(high) < NO_BOUND)
         near = np.clip(0.0, low, high)
         below, above = np.where(bounded, low, near - 1), np.where(bounded, high, near + 1)
         return (above + below) / 2, (above - below) / 2, low, high
@@ -103,6 +108,10 @@ class Spaces:
     leaves: tuple[Leaf, ...]
     actions: Actions
     masked: bool = False
+    frames: int = 1
+    """Above 1, the only leaf is a stack of this many screens along its first axis, the newest last."""
+    fire: int | None = None
+    """The action that an Atari game may wait for."""
 
     @property
     def features(self) -> int:
@@ -219,7 +228,7 @@ def _box_leaf(space: gym.spaces.Box, path: tuple[str | int, ...]) -> Leaf:
     is_picture = len(shape) in (2, 3, 4) and sorted(shape)[-2] >= SMALLEST_IMAGE
     if is_picture and space.dtype == np.uint8:
         return Leaf(path, "image", shape, "uint8", white=max(white, 1.0))
-    if is_picture and 0 < white < 1e12 and space.low.min() >= -white:
+    if is_picture and 0 < white < NO_BOUND and space.low.min() >= -white:
         return Leaf(path, "image", shape, "float32", white=white)
     return Leaf(path, "numbers", shape, "float32")
 
@@ -231,6 +240,5 @@ def _actions(space: gym.Space[Any]) -> Actions:
         low, high = (tuple(map(float, bound.ravel())) for bound in (space.low, space.high))
         return Actions(space.shape, str(space.dtype), low=low, high=high)
     raise BadInput(
-        f"Actions of type {type(space).__name__} are not supported. "
-        "Use Discrete, MultiDiscrete, MultiBinary or Box."
+        f"Actions of type {type(space).__name__} are not supported. Use Discrete, MultiDiscrete, MultiBinary or Box."
     )

@@ -40,15 +40,19 @@ def named(tree: Any) -> dict[str, np.ndarray]:
 
 
 def filled(template: T, arrays: Mapping[str, np.ndarray]) -> T:
-    """`template` with each leaf replaced by the array of its name. A misfit is a ValueError."""
+    """`template` with each leaf replaced by the array of its name. A misfit is a ValueError.
+
+    A leaf with no rows, such as an empty replay, takes any number of them.
+    """
 
     def take(path: Any, leaf: Any) -> Any:
         name, like = _name(path), _plain(leaf)
         if name not in arrays:
             raise ValueError(f"it lacks '{name}'")
-        if arrays[name].shape != np.shape(like):
+        grows = np.shape(like)[:1] == (0,)
+        if arrays[name].shape[grows:] != np.shape(like)[grows:]:
             raise ValueError(f"'{name}' has shape {arrays[name].shape}, not {np.shape(like)}")
-        return arrays[name] if like is leaf else jax.random.wrap_key_data(arrays[name])
+        return arrays[name] if like is leaf else jax.random.wrap_key_data(jnp.asarray(arrays[name]))
 
     return jax.tree.map_with_path(take, template)
 

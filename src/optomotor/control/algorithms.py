@@ -10,6 +10,11 @@ DEFAULT = "ppo"
 ALGORITHMS = {
     "ppo": "optomotor.control.ppo:PPO",
     "reinforce": "optomotor.control.reinforce:Reinforce",
+    "q-table": "optomotor.control.q_table:QTable",
+    "dqn": "optomotor.control.dqn:DQN",
+    "pqn": "optomotor.control.pqn:PQN",
+    "sac": "optomotor.control.sac:SAC",
+    "es": "optomotor.control.evolution:Evolution",
 }
 
 

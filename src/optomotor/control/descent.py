@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import numpy as np
@@ -15,13 +15,18 @@ from optomotor.trees import Layout
 Metrics = dict[str, Any]
 
 LARGEST_GRADIENT = 1.0
-_ADAM = optax.chain(optax.clip_by_global_norm(LARGEST_GRADIENT), optax.scale_by_adam(b2=0.99, eps=1e-6))
+Optimiser = Literal["adam", "rmsprop"]
+_OPTIMISERS = {
+    "adam": optax.chain(optax.clip_by_global_norm(LARGEST_GRADIENT), optax.scale_by_adam(b2=0.99, eps=1e-6)),
+    # The DQN paper's centred form. Its ε of 0.01 is for a loss summed over 32 samples, and ours is a mean.
+    "rmsprop": optax.scale_by_stddev(decay=0.95, eps=0.01 / 32**2),
+}
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Trained:
-    """A network's weights as one vector, and Adam's moments for it.
+    """A network's weights as one vector, and the optimiser's moments for it.
 
     With one vector the optimiser is a few kernels, not a few for each layer, and compiles that much sooner.
     """
@@ -29,12 +34,15 @@ class Trained:
     vector: Any
     moments: Any
     layout: Layout = dataclasses.field(metadata={"static": True})
+    optimiser: Optimiser = dataclasses.field(metadata={"static": True})
 
     @staticmethod
-    def fresh(weights: Any) -> "Trained":
+    def fresh(weights: Any, optimiser: Optimiser = "adam") -> "Trained":
         vector, layout = Layout.pack(weights)
-        moments = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), jax.eval_shape(_ADAM.init, vector))
-        return Trained(vector, moments, layout)
+        moments = jax.tree.map(
+            lambda x: np.zeros(x.shape, x.dtype), jax.eval_shape(_OPTIMISERS[optimiser].init, vector)
+        )
+        return Trained(vector, moments, layout, optimiser)
 
     @property
     def weights(self) -> Any:
@@ -49,8 +57,8 @@ class Trained:
         return Layout.pack(gradient)[0], rest
 
     def stepped(self, gradient: Any, learning_rate: Any) -> "Trained":
-        direction, moments = _ADAM.update(gradient, self.moments)
-        return Trained(self.vector - learning_rate * direction, moments, self.layout)
+        direction, moments = _OPTIMISERS[self.optimiser].update(gradient, self.moments)
+        return Trained(self.vector - learning_rate * direction, moments, self.layout, self.optimiser)
 
     def descended(self, learning_rate: Any, loss: Callable[..., Any], *arguments: Any) -> tuple["Trained", Any]:
         gradient, rest = self.gradient(loss, *arguments)
@@ -62,6 +70,11 @@ def shuffled(rng: np.random.Generator, samples: int, batch_size: int, epochs: in
     batches = max(1, samples // batch_size)
     orders = [rng.permutation(samples)[: samples - samples % batches] for _ in range(epochs)]
     return np.concatenate(orders, dtype=np.int32).reshape(epochs * batches, -1)
+
+
+def in_order(samples: int, batch_size: int) -> np.ndarray:
+    batches = max(1, samples // batch_size)
+    return np.arange(samples - samples % batches, dtype=np.int32).reshape(batches, -1)
 
 
 def over_minibatches(
@@ -76,23 +89,24 @@ def over_minibatches(
     if not convolutional:
         return _scanned(step, state, data, rows, context)
     # On a CPU, a convolution's gradient is many times slower inside `lax.scan`.
-    logged = []
+    data, logged = jax.tree.map(np.asarray, data), []
     for row in rows:
-        state, metrics = _single(step, state, data, row, context)
+        state, metrics = _single(step, state, jax.tree.map(lambda x, row=row: x[row], data), context)
         logged.append(metrics)
     return state, {name: np.array([metrics[name] for metrics in logged]) for name in logged[0]}
 
 
-def _take_step(step: Any, state: Any, data: Any, row: jax.Array, context: Any) -> tuple[Any, Metrics]:
-    return step(state, jax.tree.map(lambda x: x.at[row].get(mode="promise_in_bounds"), data), context)
-
-
-_single = compiled(_take_step, static=("step",))
+@functools.partial(compiled, static=("step",))
+def _single(step: Any, state: Any, minibatch: Any, context: Any) -> tuple[Any, Metrics]:
+    return step(state, minibatch, context)
 
 
 @functools.partial(compiled, static=("step",))
 def _scanned(step: Any, state: Any, data: Any, rows: jax.Array, context: Any) -> tuple[Any, Metrics]:
-    return jax.lax.scan(lambda state, row: _take_step(step, state, data, row, context), state, rows)
+    def one(state: Any, row: jax.Array) -> tuple[Any, Metrics]:
+        return step(state, jax.tree.map(lambda x: x.at[row].get(mode="promise_in_bounds"), data), context)
+
+    return jax.lax.scan(one, state, rows)
 
 
 def flattened(rollout: Any) -> Any:

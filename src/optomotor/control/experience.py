@@ -6,10 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from optomotor import trees
-from optomotor.worlds.interface import Actor, Copies, Seeds, Transition
-
-STRETCH = 64
-"""Whole episodes are played this many steps at a time."""
+from optomotor.worlds.interface import Actor, Copies, Seeds, Transition, stretch_steps
 
 Noise = Callable[[tuple[int, int]], np.ndarray]
 """Noise for the given numbers of steps and copies."""
@@ -37,7 +34,7 @@ def whole_episodes(
     """
     copies.restart(seeds, first, playing)
     going = np.arange(copies.count) < playing
-    shape = (max(1, min(STRETCH, 2**25 // (copies.count * copies.spaces.observation_bytes))), copies.count)
+    shape = (stretch_steps(copies), copies.count)
     silence = np.zeros((*shape, copies.spaces.actions.outputs), np.float32)
     while going.any():
         stretch = copies.rollout(actor, noise(shape) if noise else silence)
@@ -58,8 +55,8 @@ def totals(stretches: Any, playing: int) -> Episodes:
 class Experience:
     """A learner's view of the training copies."""
 
-    def __init__(self, copies: Copies, seeds: Seeds) -> None:
-        self.copies, self.seeds = copies, seeds
+    def __init__(self, copies: Copies, seeds: Seeds, clips_rewards: bool = False) -> None:
+        self.copies, self.seeds, self._clips_rewards = copies, seeds, clips_rewards
         self.steps = 0
         self.broken_off = False
         """The last rollout did not carry on from the one before it."""
@@ -77,13 +74,13 @@ class Experience:
             self._running = np.zeros_like(self._running)
         rollout = self.copies.rollout(actor, noise)
         self._count(np.asarray(rollout.reward), np.asarray(rollout.finished))
-        return rollout
+        return rollout._replace(reward=np.clip(rollout.reward, -1, 1)) if self._clips_rewards else rollout
 
-    def episodes(self, actor: Actor, noise: Noise | None) -> Iterator[tuple[Transition, np.ndarray]]:
-        """A new episode from each copy; see `whole_episodes`."""
-        count = self.copies.count
+    def episodes(self, actor: Actor, noise: Noise | None, sharing: int = 1) -> Iterator[tuple[Transition, np.ndarray]]:
+        """A new episode from each copy; see `whole_episodes`. Each `sharing` in a row start alike."""
+        count, seeds = self.copies.count, self.seeds._replace(sharing=sharing)
         played = []
-        for stretch, real in whole_episodes(self.copies, actor, noise, self.seeds, self._begun, count):
+        for stretch, real in whole_episodes(self.copies, actor, noise, seeds, self._begun, count):
             played.append((stretch._replace(observation=(), next_observation=()), real))
             yield stretch, real
         self._finished.append(totals(played, count))

@@ -18,7 +18,7 @@ class Clock(NamedTuple):
 
     def cooldown(self, share: float) -> float:
         """1, and then a straight line down to near 0 over the last `share` of the budget."""
-        return max(min((1 - self.progress) / share, 1.0), 0.02)
+        return max(min((1 - self.progress) / share, 1.0), 0.02) if share else 1.0
 
 
 class Learner(Protocol):
@@ -44,9 +44,7 @@ class Learner(Protocol):
 
     def start(self, spaces: Spaces, rng: np.random.Generator) -> Any: ...
 
-    def advance(
-        self, state: Any, world: Experience, rng: np.random.Generator, clock: Clock
-    ) -> tuple[Any, Metrics]:
+    def advance(self, state: Any, world: Experience, rng: np.random.Generator, clock: Clock) -> tuple[Any, Metrics]:
         """Gather one chunk of experience and learn from it."""
 
     def policy(self, state: Any) -> Any: ...

@@ -63,18 +63,14 @@ class PPO:
     horizon: int = setting(None, "Steps of each copy in one rollout.", 1, 65_536)
     epochs: int = setting(None, "Passes over each rollout.", 1, 1000)
     batch_size: int = setting(None, "Samples in a minibatch.", 1, 2**24)
-    growth: int = setting(
-        None, "Rollouts and minibatches become this much larger after the early rush.", 1, 64
-    )
+    growth: int = setting(None, "Rollouts and minibatches become this much larger after the early rush.", 1, 64)
     learning_rate: float = setting(None, "Adam's largest step for the actor.", 0, 1)
     critic_learning_rate: float = setting(None, "Adam's largest step for the critic.", 0, 1)
     gamma: float = setting(0.995, "The discount.", 0, 1)
-    first_gamma: float = setting(
-        0.95, "The discount starts here, if that is lower, and rises to gamma.", 0, 1
-    )
+    first_gamma: float = setting(0.95, "The discount starts here, if that is lower, and rises to gamma.", 0, 1)
     gae_lambda: float = setting(0.95, "0 trusts the critic after one step; 1 waits for the rewards.", 0, 1)
-    clip: float = setting(0.25, "How far a probability ratio may move from 1 and still gain.", 0.001, 10)
-    max_kl: float = setting(0.03, "The actor slows down when an update changes it by more.", 1e-6, 1e6)
+    clip: float = setting(0.3, "How far a probability ratio may move from 1 and still gain.", 0.001, 10)
+    max_kl: float = setting(0.04, "The actor slows down when an update changes it by more.", 1e-6, 1e6)
     entropy: float = setting(None, "The weight of the bonus for keeping options open.", 0, 10)
     std: float = setting(0.8, "A Gaussian policy's first spread, where the bounds are ±1.", 0.001, 10)
     smoothing: float = setting(0.3, "Correlation of a Gaussian policy's noise from step to step.", 0, 0.999)
@@ -83,7 +79,7 @@ class PPO:
     activation: Activation = setting("relu", "The hidden layers' non-linearity.")
     layer_norm: bool = setting(None, "Normalise each hidden layer.")
     rush: float = setting(100.0, "", 0, 1e9)
-    ramp: float = setting(30.0, "", 0, 1e9)
+    ramp: float = setting(12.0, "", 0, 1e9)
 
     @staticmethod
     def objection(spaces: Spaces) -> str | None:
@@ -95,14 +91,15 @@ class PPO:
             self = with_defaults(self, epochs=3, batch_size=128, growth=1, hidden=(256,), layer_norm=False)
             self = with_defaults(self, copies=16, learning_rate=5e-4, critic_learning_rate=5e-4)
         elif source.compiled:
-            self = with_defaults(self, copies=64, horizon=64, epochs=4, batch_size=512)
+            self = with_defaults(self, copies=64, horizon=64, epochs=2, batch_size=512, growth=1)
+            self = with_defaults(self, learning_rate=3e-3)
         self = with_defaults(self, copies=16, epochs=10, batch_size=128, growth=4)
         return with_defaults(
             self,
             horizon=max(1024 // self.copies, 16),
-            learning_rate=1e-3,
+            learning_rate=1.5e-3,
             critic_learning_rate=3e-3,
-            entropy=0.0 if spaces.actions.continuous else 0.01,
+            entropy=0.0 if spaces.actions.continuous else 0.005,
             hidden=(64, 64),
             layer_norm=True,
         )
@@ -131,9 +128,7 @@ class PPO:
     def policy(self, state: State) -> Policy:
         return Policy(state.normaliser, *state.actor.weights)
 
-    def advance(
-        self, state: State, world: Experience, rng: np.random.Generator, clock: Clock
-    ) -> tuple[State, Metrics]:
+    def advance(self, state: State, world: Experience, rng: np.random.Generator, clock: Clock) -> tuple[State, Metrics]:
         policy, rollouts = self.policy(state), clock.steps / (self.copies * self.horizon)
         size = self.growth if rollouts >= self.rush else 1
         noise = policy.noise(rng, (self.horizon * size, self.copies))
@@ -231,9 +226,7 @@ def rescaled(critic: Network, units: Units, returns: jax.Array) -> tuple[Network
     std = jnp.maximum(jnp.sqrt(variance), 1e-3 * jnp.abs(mean)) + 1e-15
     weight = critic.output.weight * jnp.where(first, 1.0, units.std / std)
     bias = jnp.where(first, 0.0, (critic.output.bias * units.std + units.mean - mean) / std)
-    return eqx.tree_at(lambda net: (net.output.weight, net.output.bias), critic, (weight, bias)), Units(
-        mean, std
-    )
+    return eqx.tree_at(lambda net: (net.output.weight, net.output.bias), critic, (weight, bias)), Units(mean, std)
 
 
 def standardised(advantage: jax.Array, size_of_returns: jax.Array) -> jax.Array:

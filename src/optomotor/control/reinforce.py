@@ -69,9 +69,7 @@ class Reinforce:
     def policy(self, state: State) -> Policy:
         return Policy(state.normaliser, *state.actor.weights)
 
-    def advance(
-        self, state: State, world: Experience, rng: np.random.Generator, clock: Clock
-    ) -> tuple[State, Metrics]:
+    def advance(self, state: State, world: Experience, rng: np.random.Generator, clock: Clock) -> tuple[State, Metrics]:
         policy = self.policy(state)
         stretches, real = zip(*world.episodes(policy, functools.partial(policy.noise, rng)), strict=True)
 

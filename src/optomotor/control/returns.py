@@ -43,6 +43,17 @@ def advantages(
     result gives the λ-return.
     """
     errors = jnp.asarray(rewards) + gamma * jnp.where(terminated, 0.0, next_values) - values
-    return discounted_returns(
-        errors, jnp.where(jnp.logical_or(terminated, truncated), 0.0, gamma * gae_lambda)
-    )
+    return discounted_returns(errors, jnp.where(jnp.logical_or(terminated, truncated), 0.0, gamma * gae_lambda))
+
+
+def lambda_returns(
+    rewards: Real[ArrayLike, "time *batch"],
+    next_values: Real[ArrayLike, "time *batch"],
+    terminated: Bool[ArrayLike, "time *batch"],
+    truncated: Bool[ArrayLike, "time *batch"],
+    gamma: Real[ArrayLike, ""],
+    lambda_: Real[ArrayLike, ""],
+) -> Float[Array, "time *batch"]:
+    """Gₜ = rₜ + γ·((1 − λ)·V(sₜ₊₁) + λ·Gₜ₊₁). With V = max Q, it is the target of Peng's Q(λ)."""
+    values = jnp.roll(jnp.asarray(next_values), 1, 0)  # Wherever these are wrong, they cancel out.
+    return values + advantages(rewards, values, next_values, terminated, truncated, gamma, lambda_)

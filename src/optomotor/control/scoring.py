@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from optomotor.control.experience import NO_EPISODES, Episodes, totals, whole_episodes
-from optomotor.worlds.interface import Copies, Seeds, Source
+from optomotor.worlds.interface import Copies, Seeds, Source, scoring_copies
 
 FEWEST_EPISODES = 3
 STAGES = (8, 32, 96)
@@ -29,11 +29,11 @@ class Scorer:
 
     def __init__(self, source: Source) -> None:
         self._source = source
-        self._wide = source.compiled and not source.spaces.images
+        self._wide = scoring_copies(source) > STAGES[1]
 
     @functools.cached_property
     def _copies(self) -> Copies:
-        return self._source.copies(64 if self._wide else 16)
+        return self._source.copies(scoring_copies(self._source))
 
     @property
     def stages(self) -> tuple[int, ...]:
@@ -51,9 +51,7 @@ class Scorer:
             rounds.append(totals(whole_episodes(self._copies, policy, noise, seeds, start, playing), playing))
         return Episodes.joined(rounds)
 
-    def play_within(
-        self, policy: Any, seeds: Seeds, count: int, seconds: float, episode_seconds: float
-    ) -> Episodes:
+    def play_within(self, policy: Any, seeds: Seeds, count: int, seconds: float, episode_seconds: float) -> Episodes:
         """As many of the first `count` episodes as fit in the time. An episode that starts is finished."""
         if self._wide:
             return self.play(policy, seeds, 0, count)
@@ -68,14 +66,10 @@ class Scorer:
         return played
 
     def check(self, policy: Any, seeds: Seeds, first: int, target: float | None) -> Check:
-        return staged_check(
-            lambda done, more: self.play(policy, seeds, first + done, more), self.stages, target
-        )
+        return staged_check(lambda done, more: self.play(policy, seeds, first + done, more), self.stages, target)
 
 
-def staged_check(
-    play: Callable[[int, int], Episodes], stages: tuple[int, ...], target: float | None
-) -> Check:
+def staged_check(play: Callable[[int, int], Episodes], stages: tuple[int, ...], target: float | None) -> Check:
     """Play no more episodes than it takes to tell. The target must be met by more than luck would give."""
     played, met = NO_EPISODES, False
     for stage, size in enumerate(stages):

@@ -42,7 +42,7 @@ class ImageEncoder(eqx.Module):
         *sides, channels = jax.eval_shape(lambda x: channels_last(x, leaf.shape), example).shape
         self.shrink = min(math.ceil(max(sides) / LARGEST_SIDE), min(sides))
         sides = [side // self.shrink for side in sides]
-        layers = []
+        layers: list[Conv] = []
         for filters, size, stride in LAYERS[kind]:
             if not layers and max(sides) < 60:
                 size, stride = size // 2, stride // 2

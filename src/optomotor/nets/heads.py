@@ -105,3 +105,53 @@ class Gaussian(eqx.Module):
     def penalty(self, outputs: Float[Array, "*batch controls"], mask: None) -> Array:
         """Far past the bounds every sample is the same action, and no gradient would lead back."""
         return jnp.square(jax.nn.relu(jnp.abs(outputs) - 1.5)).sum(-1)
+
+
+class Squashed(eqx.Module):
+    """A Gaussian whose mean and spread both come from the network, squashed into the bounds by tanh."""
+
+    actions: Actions = eqx.field(static=True)
+
+    def noise(self, rng: np.random.Generator, shape: tuple[int, ...]) -> np.ndarray:
+        return rng.standard_normal((*shape, self.actions.size), np.float32)
+
+    def act(
+        self, outputs: Array, noise: Float[Array, "*batch controls"], mask: None
+    ) -> Float[Array, "*batch controls"]:
+        return self.sample(outputs, noise)[0]
+
+    def sample(
+        self, outputs: Array, noise: Float[Array, "*batch controls"]
+    ) -> tuple[Float[Array, "*batch controls"], Float[Array, "*batch"]]:
+        """An action, and its log-probability."""
+        mean, spread = jnp.split(outputs, 2, -1)
+        log_std = -5 + 6 * jax.nn.sigmoid(spread + 1.5)
+        raw = mean + jnp.exp(log_std) * noise
+        log_slope = 2 * (math.log(2) - raw - jax.nn.softplus(-2 * raw))  # log(1 − tanh²), without cancellation
+        return jnp.tanh(raw), (-0.5 * jnp.square(noise) - log_std - 0.5 * math.log(2 * math.pi) - log_slope).sum(-1)
+
+
+class Greedy(eqx.Module):
+    """The outputs are each action's value, counted in `unit`, and the best is taken."""
+
+    unit: Float[ArrayLike, ""]
+    actions: Actions = eqx.field(static=True)
+    duelling: bool = eqx.field(static=True)
+    """The last output is the state's value, and the others are advantages (Wang et al. 2016)."""
+
+    @staticmethod
+    def of(actions: Actions, duelling: bool = False) -> "Greedy":
+        return Greedy(np.ones((), np.float32), actions, duelling)
+
+    def noise(self, rng: np.random.Generator, shape: tuple[int, ...], epsilon: float = 0.05) -> np.ndarray:
+        """With chance ε, noise that drowns the values, so that any allowed action is as likely as another."""
+        drowning = 1e20 * (1 + rng.random((*shape, self.actions.outputs), np.float32))
+        return drowning * (rng.random((*shape, 1)) < epsilon)
+
+    def values(self, outputs: Float[Array, "*batch outputs"]) -> Float[Array, "*batch actions"]:
+        if self.duelling:
+            outputs = outputs[..., -1:] + outputs[..., :-1] - outputs[..., :-1].mean(-1, keepdims=True)
+        return outputs * self.unit
+
+    def act(self, outputs: Float[Array, "*batch outputs"], noise: Array, mask: Array | None) -> Int[Array, "*batch 1"]:
+        return Categorical(self.actions)._logits(self.values(outputs) + noise, mask).argmax(-1)

@@ -54,9 +54,7 @@ class Conv(eqx.Module):
         self.bias = np.zeros(outputs, np.float32)
         self.stride = stride
 
-    def __call__(
-        self, x: Float[Array, "*batch height width inputs"]
-    ) -> Float[Array, "*batch rows columns outputs"]:
+    def __call__(self, x: Float[Array, "*batch height width inputs"]) -> Float[Array, "*batch rows columns outputs"]:
         images, weight, stride = x.reshape(-1, *x.shape[-3:]), jnp.asarray(self.weight), self.stride
         if weight.shape[0] % stride == 0:
             # The same sums at stride 1 over deeper pixels, which XLA's CPU kernels do faster.

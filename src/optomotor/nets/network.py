@@ -23,9 +23,7 @@ class Architecture:
 
     def dense_weights(self, spaces: Spaces) -> int:
         """How many weights the dense layers have, not counting those that images feed."""
-        return sum(
-            a * b for a, b in itertools.pairwise((spaces.features, *self.hidden, spaces.actions.outputs))
-        )
+        return sum(a * b for a, b in itertools.pairwise((spaces.features, *self.hidden, spaces.actions.outputs)))
 
 
 class Network(eqx.Module):
@@ -44,8 +42,7 @@ class Network(eqx.Module):
         extra_inputs: int = 0,
     ) -> None:
         self.encoders = tuple(
-            ImageEncoder(leaf, architecture.convolutions, architecture.layer_norm, rng)
-            for leaf in spaces.images
+            ImageEncoder(leaf, architecture.convolutions, architecture.layer_norm, rng) for leaf in spaces.images
         )
         inputs = spaces.features + extra_inputs + sum(encoder.features for encoder in self.encoders)
         widths = (inputs, *architecture.hidden)

@@ -38,11 +38,10 @@ class Normaliser(eqx.Module):
         # The floor is relative, so that features in tiny units are scaled like any other.
         spread = jnp.maximum(jnp.sqrt(self.variance), 1e-5 * jnp.abs(self.mean)) + 1e-18
         vector = jnp.clip((self._features(observation) - self.mean) / spread, -FARTHEST, FARTHEST)
-        images = tuple(
-            x for leaf, x in zip(self.spaces.leaves, observation, strict=False) if leaf.kind == "image"
-        )
+        images = tuple(x for leaf, x in zip(self.spaces.leaves, observation, strict=False) if leaf.kind == "image")
         return Inputs(vector, images, observation[-1] if self.spaces.masked else None)
 
+    @jax.jit
     def updated(self, observation: Observation, weight: Array | None = None) -> "Normaliser":
         """With a batch merged in (Chan's formula). Observations of weight 0 are left out."""
         if not self.spaces.features:

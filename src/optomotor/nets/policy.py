@@ -18,9 +18,7 @@ class Policy(eqx.Module):
     head: Any
 
     @staticmethod
-    def stochastic(
-        spaces: Spaces, architecture: Architecture, rng: np.random.Generator, std: float = 1.0
-    ) -> "Policy":
+    def stochastic(spaces: Spaces, architecture: Architecture, rng: np.random.Generator, std: float = 1.0) -> "Policy":
         """A categorical or Gaussian policy that starts out with no preference."""
         actions = spaces.actions
         head = Gaussian.of(actions, std) if actions.continuous else Categorical(actions)

@@ -38,9 +38,7 @@ def curves(groups: Sequence[Sequence[Rows]], x: str, metric: str) -> str:
         lines = [line for rows in runs if (line := _series(rows, x, metric)).size]
         if len(lines) == 1:
             axes.plot(*lines[0], color=colour(index), alpha=0.2, linewidth=1)
-            axes.plot(
-                lines[0][0], _smoothed(lines[0][1]), color=colour(index), marker="." * (lines[0].size == 2)
-            )
+            axes.plot(lines[0][0], _smoothed(lines[0][1]), color=colour(index), marker="." * (lines[0].size == 2))
         elif lines:
             grid = np.linspace(min(line[0, 0] for line in lines), max(line[0, -1] for line in lines), 200)
             values = [np.interp(grid, line[0], _smoothed(line[1])) for line in lines]
@@ -66,9 +64,7 @@ def spread(groups: Sequence[Sequence[Sequence[float]]], metric: str) -> str:
         return _svg(axes)
     axes, jitter = _axes(metric, "runs"), np.random.default_rng(0)
     for row, (index, returns) in enumerate(runs):
-        axes.plot(
-            returns, jitter.uniform(-0.25, 0.25, len(returns)) - row, ".", color=colour(index), alpha=0.3
-        )
+        axes.plot(returns, jitter.uniform(-0.25, 0.25, len(returns)) - row, ".", color=colour(index), alpha=0.3)
         axes.plot([returns.mean()] * 2, [-row - 0.4, -row + 0.4], color=colour(index), linewidth=2.5)
     axes.set_yticks([])
     return _svg(axes)
@@ -97,7 +93,5 @@ def _svg(axes: Any) -> str:
     text = io.StringIO()
     axes.figure.patch.set_visible(False)
     axes.patch.set_visible(False)
-    FigureCanvasSVG(axes.figure).print_svg(
-        text, metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
-    )
+    FigureCanvasSVG(axes.figure).print_svg(text, metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
     return text.getvalue()[text.getvalue().index("<svg") :]

@@ -53,18 +53,14 @@ class Config:
         return dataclasses.replace(checked, settings=own, env=env)
 
     def as_toml(self) -> str:
-        return tomli_w.dumps(
-            {"format": FORMAT, **settings.values_of(self), "settings": self.settings, "env": self.env}
-        )
+        return tomli_w.dumps({"format": FORMAT, **settings.values_of(self), "settings": self.settings, "env": self.env})
 
     @staticmethod
     def read(path: Path) -> "Config":
         try:
             if path.stat().st_size > LARGEST_CONFIG:
                 raise ValueError(f"it is over {LARGEST_CONFIG:,} bytes")
-            data = {
-                _spelling(key): value for key, value in tomllib.loads(path.read_text("utf-8-sig")).items()
-            }
+            data = {_spelling(key): value for key, value in tomllib.loads(path.read_text("utf-8-sig")).items()}
         except (OSError, ValueError, RecursionError) as error:
             raise BadInput(f"{path} cannot be read as TOML in UTF-8: {error}.") from None
         require_format(path, data.pop("format", FORMAT))
@@ -84,9 +80,7 @@ class Config:
 
 def require_format(path: Path, version: Any) -> None:
     if version != FORMAT:
-        raise BadInput(
-            f"{path} has format {version!r}, and this Optomotor reads format {FORMAT}. Upgrade Optomotor."
-        )
+        raise BadInput(f"{path} has format {version!r}, and this Optomotor reads format {FORMAT}. Upgrade Optomotor.")
 
 
 def parse_assignments(assignments: list[str]) -> dict[str, Any]:

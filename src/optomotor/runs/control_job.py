@@ -1,6 +1,7 @@
 """A control learner at work in a world: what the loop advances, checks and saves."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -32,6 +33,8 @@ class Record:
     checked_progress: float = 0.0
     best_score: float | None = None
     best_steps: int = 0
+    latest_score: float | None = None
+    first_return: float | None = None
     recent_return: float | None = None
     recent_length: float | None = None
     exact: bool = True
@@ -43,7 +46,7 @@ class ControlJob:
     def __init__(self, source: Source, learner: Learner, seed: int) -> None:
         self.source, self.learner, self.seed = source, learner, seed
         self.state = learner.start(source.spaces, np.random.default_rng([seed, 0]))
-        self.world = Experience(source.copies(learner.copies), Seeds.of(seed, Stream.TRAINING))
+        self.world = Experience(source.copies(learner.copies), Seeds.of(seed, Stream.TRAINING), source.clips_rewards)
         self.scorer = Scorer(source)
         self.record = Record()
         self._best = self.policy
@@ -70,6 +73,7 @@ class ControlJob:
         self.state, metrics = self.learner.advance(self.state, self.world, rng, Clock(self.steps, progress))
         finished, record = self.world.take_finished(), self.record
         record.recent_return = _blended(record.recent_return, finished.returns)
+        record.first_return = record.first_return or record.recent_return
         record.recent_length = _blended(record.recent_length, finished.lengths)
         return {"return": finished.returns, "length": finished.lengths, **metrics}
 
@@ -82,7 +86,7 @@ class ControlJob:
         if self.source.single:
             self.world.abandon()
         record.checks, record.check_steps = record.checks + 1, record.check_steps + check.steps
-        record.checked_at, record.checked_progress = self.steps, progress
+        record.checked_at, record.checked_progress, record.latest_score = self.steps, progress, check.score
         if check.met or record.best_score is None or check.score >= record.best_score:
             self._best, record.best_score, record.best_steps = policy, check.score, self.steps
         return check.score, check.met
@@ -98,15 +102,9 @@ class ControlJob:
         if record.best_steps in (0, self.steps) or 2 * count * episode_seconds > seconds:
             return self.policy, self.steps
         seeds = Seeds.of(self.seed, Stream.CHECKS)
-        best, last = (
-            self.scorer.play(p, seeds, self._check_episodes, count) for p in (self._best, self.policy)
-        )
+        best, last = (self.scorer.play(p, seeds, self._check_episodes, count) for p in (self._best, self.policy))
         lead = best.returns - last.returns
-        return (
-            (self._best, record.best_steps)
-            if lead.mean() > standard_error(lead)
-            else (self.policy, self.steps)
-        )
+        return (self._best, record.best_steps) if lead.mean() > standard_error(lead) else (self.policy, self.steps)
 
     def save(self) -> tuple[Arrays, dict[str, Any]]:
         arrays = trees.named({"learner": self.state, "best": self._best, "world": self.world.save()})
@@ -136,7 +134,11 @@ class ControlJob:
             affordable = record.check_steps + cost <= 0.15 * self.steps
             return affordable and record.checked_progress + 0.08 <= progress < 1
         allowance = 0 if self.source.single else FREE_CHECK_STEPS
-        waited = self.steps - record.checked_at >= max(0.04 * self.steps, 0.4 * min(cost, self.steps))
+        # Far from the target, checks are rare. Most of the way there, they come as often as is affordable.
+        first, latest = record.first_return or 0.0, max(record.recent_return or 0.0, record.latest_score or -math.inf)
+        near = record.recent_return is None or latest - first >= 0.8 * (target - first)
+        wait = max(0.04 * self.steps, min((0.5 if near else 4) * cost, 0.25 * self.steps))
+        waited = self.steps - record.checked_at >= wait
         return progress >= 1 or (waited and record.check_steps + cost <= self.steps + allowance)
 
 

@@ -100,6 +100,7 @@ class Folder:
         self.checkpoint = self.path / "checkpoint.safetensors"
         self.report = self.path / "report.html"
         self.clip = self.path / "clip.mp4"
+        self.legend = self.path / "legend.json"
 
     @staticmethod
     def unused(task: str, algo: str) -> "Folder":
@@ -117,9 +118,7 @@ class Folder:
         leftovers = {LOCK, f".partial-{self.config.name}"}  # Of a run that was killed as it began.
         if self.path.exists() and {entry.name for entry in self.path.iterdir()} - leftovers:
             advice = f", or carry on with: optomotor resume {self.path}" if self.config.exists() else "."
-            raise BadInput(
-                f"{self.path} is in use, and a run never overwrites. Give --out a new folder{advice}"
-            )
+            raise BadInput(f"{self.path} is in use, and a run never overwrites. Give --out a new folder{advice}")
 
     @contextlib.contextmanager
     def created(self, config: Config) -> Iterator[None]:
@@ -135,13 +134,9 @@ class Folder:
         try:
             lock.acquire()
         except filelock.Timeout:
-            raise BadInput(
-                f"{self.path} is in use: another process is training in it. Wait, or stop it."
-            ) from None
+            raise BadInput(f"{self.path} is in use: another process is training in it. Wait, or stop it.") from None
         except OSError as error:
-            raise BadInput(
-                f"{self.path} cannot be written to ({error.strerror}). Use another folder."
-            ) from None
+            raise BadInput(f"{self.path} cannot be written to ({error.strerror}). Use another folder.") from None
         try:
             yield
         finally:
@@ -153,9 +148,7 @@ class Folder:
             raise BadInput(f"{self.path} {problem}. Name a run folder that 'optomotor train' made.")
         config = Config.read(self.config)
         if not (config.task and config.algo):
-            raise BadInput(
-                f"{self.config} is damaged (it names no task or algorithm). Restore it from a copy."
-            )
+            raise BadInput(f"{self.config} is damaged (it names no task or algorithm). Restore it from a copy.")
         return config
 
     def read_result(self) -> dict[str, Any] | None:
@@ -189,8 +182,6 @@ class Folder:
             self.path.mkdir(parents=True, exist_ok=exist_ok)
         except OSError as error:
             if not self.path.is_dir():
-                raise BadInput(
-                    f"{self.path} cannot be made ({error.strerror}). Give --out another folder."
-                ) from None
+                raise BadInput(f"{self.path} cannot be made ({error.strerror}). Give --out another folder.") from None
             return False
         return True

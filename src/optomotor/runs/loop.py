@@ -117,9 +117,7 @@ class Loop:
                 if ledger.spent or ledger.reached or interrupted() or self.seconds >= save_at:
                     before = self.seconds
                     self._save(folder)
-                    save_at = self.seconds + max(
-                        CHECKPOINT_SECONDS, (self.seconds - before) / CHECKPOINT_SHARE
-                    )
+                    save_at = self.seconds + max(CHECKPOINT_SECONDS, (self.seconds - before) / CHECKPOINT_SHARE)
                     if interrupted():
                         raise Interrupted(f"Stopped at step {self.job.steps:,}, with a checkpoint.")
 
@@ -148,9 +146,7 @@ class Loop:
         start, steps = self.seconds, job.steps
         for name, value in job.advance(self._progress()).items():
             if not np.isfinite(value := np.asarray(value)).all():
-                raise RunFailed(
-                    f"Training diverged at step {job.steps:,} ({name} is not finite). Lower learning_rate."
-                )
+                raise RunFailed(f"Training diverged at step {job.steps:,} ({name} is not finite). Lower learning_rate.")
             ledger.note(name, value)
         # The quicker of the last two chunks, so that one that compiled does not mislead.
         took, self._chunk_seconds = self._chunk_seconds, self.seconds - start
@@ -169,9 +165,7 @@ class Loop:
         display.update(job.steps, progress, self.seconds, job.score)
 
     def _log(self, folder: Folder) -> None:
-        means = {
-            name: float(f"{total / count:.6g}") for name, (total, count) in self.ledger.row.items() if count
-        }
+        means = {name: float(f"{total / count:.6g}") for name, (total, count) in self.ledger.row.items() if count}
         folder.append_metrics({"steps": self.job.steps, "seconds": round(self.seconds, 3), **means})
         self.ledger.row, self.ledger.logged_steps = {}, self.job.steps
 

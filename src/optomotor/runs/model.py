@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -10,16 +11,24 @@ import numpy as np
 
 from optomotor import trees
 from optomotor.errors import BadInput
-from optomotor.nets.heads import Categorical, Gaussian
+from optomotor.nets.heads import Categorical, Gaussian, Greedy, Squashed
 from optomotor.nets.layers import ACTIVATIONS
 from optomotor.nets.network import Architecture, Network
 from optomotor.nets.normaliser import Normaliser
 from optomotor.nets.policy import Policy
+from optomotor.nets.table import Table, states_of
 from optomotor.runs.folder import damaged_if_unreadable, read_arrays, write_arrays
+from optomotor.runs.screens import FrameStack
 from optomotor.spaces import Actions, Spaces, tupled
 from optomotor.worlds.hosted import acting
 
-HEADS: dict[str, Callable[[Actions], Any]] = {"categorical": Categorical, "gaussian": Gaussian.of}
+HEADS: dict[str, Callable[[Actions], Any]] = {
+    "categorical": Categorical,
+    "gaussian": Gaussian.of,
+    "squashed": Squashed,
+    "greedy": Greedy.of,
+    "duelling": lambda actions: Greedy.of(actions, duelling=True),
+}
 
 
 class Model:
@@ -30,16 +39,15 @@ class Model:
         self.spaces: Spaces = policy.spaces
         self._act = acting(policy)
         self._rng = np.random.default_rng()
+        self._frames = FrameStack(self.spaces) if self.spaces.frames > 1 else None
 
     def predict(self, observation: Any, mask: Any = None, deterministic: bool = True) -> Any:
         """The best action, or with `deterministic=False` a sampled one. `mask` flags those allowed."""
         spaces, actions = self.spaces, self.spaces.actions
-        parts = spaces.pack(observation)
-        noise = (
-            np.zeros((1, actions.outputs), np.float32)
-            if deterministic
-            else self.policy.noise(self._rng, (1,))
-        )
+        parts = spaces.pack(self._frames.pushed(observation) if self._frames else observation)
+        if self._frames and spaces.fire is not None and mask is None and self._frames.is_waiting(parts[0]):
+            return spaces.fire
+        noise = np.zeros((1, actions.outputs), np.float32) if deterministic else self.policy.noise(self._rng, (1,))
         if mask is not None and actions.continuous:
             raise BadInput("A mask is for discrete actions, and this model's are continuous.")
         if spaces.masked:
@@ -50,7 +58,9 @@ class Model:
         return action if actions.continuous or actions.shape else int(action)
 
     def reset(self, seed: int | None = None) -> None:
-        """Call between episodes. With `seed`, sampled actions repeat."""
+        """Call between episodes, to clear a frame stack. With `seed`, sampled actions repeat."""
+        if self._frames:
+            self._frames.clear()
         if seed is not None:
             self._rng = np.random.default_rng(seed)
 
@@ -60,12 +70,14 @@ def spaces_as_json(spaces: Spaces) -> Any:
 
 
 def save_policy(path: Path, policy: Any) -> None:
-    facts = {
-        "kind": "policy",
-        "head": type(policy.head).__name__.lower(),
-        "architecture": dataclasses.asdict(policy.network.architecture),
-        "spaces": spaces_as_json(policy.spaces),
-    }
+    facts = {"kind": "table", "spaces": spaces_as_json(policy.spaces)}
+    if isinstance(policy, Policy):
+        head = "duelling" if getattr(policy.head, "duelling", False) else type(policy.head).__name__.lower()
+        facts |= {
+            "kind": "policy",
+            "head": head,
+            "architecture": dataclasses.asdict(policy.network.architecture),
+        }
     write_arrays(path, trees.named(policy), facts)
 
 
@@ -74,16 +86,13 @@ def load_policy(path: Path) -> Any:
         raise BadInput(f"There is no {path}. If the run was stopped early: optomotor resume {path.parent}")
     arrays, facts = read_arrays(path)
     with damaged_if_unreadable(path):
-        spaces, architecture = (
-            Spaces.from_dict(facts["spaces"]),
-            Architecture(**tupled(facts["architecture"])),
-        )
+        spaces = Spaces.from_dict(facts["spaces"])
+        if facts["kind"] == "table":
+            return Table(arrays["q"].reshape(math.prod(states_of(spaces)), spaces.actions.outputs), spaces)
+        architecture = Architecture(**tupled(facts["architecture"]))
         # The header decides what is allocated, so it may claim no more than the file holds.
         stored = sum(array.size for array in arrays.values())
         if architecture.dense_weights(spaces) > stored or architecture.activation not in ACTIVATIONS:
             raise ValueError("its header does not describe its weights")
-        outputs = len(arrays["network.output.bias"])
-        network = Network(spaces, architecture, outputs, np.random.default_rng(0))
-        return trees.filled(
-            Policy(Normaliser.blank(spaces), network, HEADS[facts["head"]](spaces.actions)), arrays
-        )
+        network = Network(spaces, architecture, len(arrays["network.output.bias"]), np.random.default_rng(0))
+        return trees.filled(Policy(Normaliser.blank(spaces), network, HEADS[facts["head"]](spaces.actions)), arrays)

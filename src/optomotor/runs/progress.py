@@ -20,9 +20,7 @@ class Progress:
 
             text = progress.TextColumn("{task.description}", markup=False)
             columns = progress.BarColumn(20), progress.TaskProgressColumn(), text
-            self._bar = progress.Progress(
-                *columns, console=console.Console(stderr=True), refresh_per_second=4
-            )
+            self._bar = progress.Progress(*columns, console=console.Console(stderr=True), refresh_per_second=4)
             self._task = self._bar.add_task("compiling", total=1.0)
             self._bar.start()
         return self

@@ -15,6 +15,7 @@ from optomotor import settings
 from optomotor.runs import charts
 from optomotor.runs.config import Config
 from optomotor.runs.folder import Folder, damaged_if_unreadable, write_text
+from optomotor.runs.insight import insights
 from optomotor.runs.progress import figure
 
 
@@ -54,9 +55,7 @@ class Recorded:
     def clip(self) -> str | None:
         clip = self.folder.clip
         # A link in someone else's run folder could put any of our files into the page.
-        return (
-            base64.b64encode(clip.read_bytes()).decode() if clip.is_file() and not clip.is_symlink() else None
-        )
+        return base64.b64encode(clip.read_bytes()).decode() if clip.is_file() and not clip.is_symlink() else None
 
 
 def write_report(path: Path, folders: Sequence[Folder]) -> None:
@@ -73,7 +72,12 @@ def write_report(path: Path, folders: Sequence[Folder]) -> None:
     pages.filters["figure"] = figure
     sections = [_section(task, list(groups.values())) for task, groups in by_task.items()]
     only = runs[0] if len(runs) == 1 else None
-    write_text(path, pages.get_template("report.html").render(sections=sections, only=only, count=len(runs)))
+    write_text(
+        path,
+        pages.get_template("report.html").render(
+            sections=sections, only=only, **(insights(only.folder) if only else {}), count=len(runs)
+        ),
+    )
 
 
 def _section(task: str, groups: list[list[Recorded]]) -> dict[str, Any]:
@@ -93,9 +97,7 @@ def _section(task: str, groups: list[list[Recorded]]) -> dict[str, Any]:
 def _group(index: int, runs: list[Recorded], groups: list[list[Recorded]]) -> dict[str, Any]:
     choices, algo = runs[0].choices, runs[0].config.algo
     rivals = [group[0].choices for group in groups if group[0].config.algo == algo]
-    differing = [
-        f"{name}={value}" for name, value in choices.items() if any(r.get(name) != value for r in rivals)
-    ]
+    differing = [f"{name}={value}" for name, value in choices.items() if any(r.get(name) != value for r in rivals)]
     scores = [run.result["score"] for run in runs if run.result]
     return {
         "label": " ".join([str(algo), *differing]),

@@ -13,6 +13,7 @@ from optomotor.control.algorithms import learner_class, require_fit
 from optomotor.control.learner import Learner
 from optomotor.errors import BadInput
 from optomotor.nets.network import Architecture
+from optomotor.nets.table import Table
 from optomotor.runs.config import Config
 from optomotor.runs.control_job import REPORT_SECONDS, USUAL_EPISODES, ControlJob, summary
 from optomotor.runs.folder import Folder, write_text
@@ -25,14 +26,11 @@ from optomotor.worlds.tasks import Hosting
 
 PATIENCE = 10
 """With a target and no budget, a run may take this many times its usual steps."""
-CLIP_FRAMES = 350
 
 
 @dataclasses.dataclass(frozen=True)
 class Closing:
-    episodes: int | None = setting(
-        None, "Episodes for the final score: 100, or fewer if they are slow.", 1, 10**6
-    )
+    episodes: int | None = setting(None, "Episodes for the final score: 100, or fewer if they are slow.", 1, 10**6)
     video: bool = setting(True, "Film the policy for the report.")
 
 
@@ -45,9 +43,7 @@ def fitted(config: Config, source: Source) -> tuple[Config, Learner]:
     require_fit(algo, source.name, source.spaces)
     learner = settings.build(cls, config.settings)
     if source.single and (learner := settings.with_defaults(learner, copies=1)).copies > 1:
-        raise BadInput(
-            f"Only one copy of {source.name} can exist, so copies must be 1, not {learner.copies}."
-        )
+        raise BadInput(f"Only one copy of {source.name} can exist, so copies must be 1, not {learner.copies}.")
     learner = learner.fitted(source)
     _require_memory(learner, source)
 
@@ -74,9 +70,7 @@ def extended(saved: Config, loop: Loop, job: ControlJob, new_budget: bool, new_t
     if ledger.reached and not new_target and budget_of(config) != budget_of(saved):
         return dataclasses.replace(config, target=None)
     if ledger.spent and not new_budget and config.target != saved.target:
-        return dataclasses.replace(
-            config, steps=job.steps + usual_steps(config, job.learner, job.source), minutes=None
-        )
+        return dataclasses.replace(config, steps=job.steps + usual_steps(config, job.learner, job.source), minutes=None)
     return config
 
 
@@ -91,9 +85,7 @@ def _require_memory(learner: Any, source: Source) -> None:
         )
 
 
-def train_and_report(
-    loop: Loop, job: ControlJob, folder: Folder, quiet: bool, extra: dict[str, Any]
-) -> dict[str, Any]:
+def train_and_report(loop: Loop, job: ControlJob, folder: Folder, quiet: bool, extra: dict[str, Any]) -> dict[str, Any]:
     config = loop.config
     with Progress(f"{config.algo} on {config.task}, in {folder.path}", job.metric, quiet) as display:
         if not job.record.exact:
@@ -102,6 +94,9 @@ def train_and_report(
     closing = settings.build(Closing, config.settings)
     policy, scored = _score(loop, job, closing)
     save_policy(folder.model, policy)
+    if isinstance(policy, Table):
+        legend = {"actions": job.source.action_names, "map": job.source.map and job.source.map._asdict()}
+        write_text(folder.legend, json.dumps(legend))
     result = {
         **identity(config, folder, job.source),
         "steps": job.steps,
@@ -110,7 +105,7 @@ def train_and_report(
         **({"exact": job.record.exact} if extra else {}),
         **_target(loop),
         **scored,
-        **_film(folder, job, policy, closing, scored["episode_length"]),
+        **_film(folder, job, policy, closing, scored["episode_length"], 1.3 + 0.01 * loop.seconds),
     }
     result["seconds"] = round(loop.seconds, 3)
     write_text(folder.result, json.dumps(result, indent=1) + "\n")
@@ -148,13 +143,17 @@ def _target(loop: Loop) -> dict[str, Any]:
     return {"reached": seconds is not None, "seconds_to_target": seconds and round(seconds, 3)}
 
 
-def _film(folder: Folder, job: ControlJob, policy: Any, closing: Closing, length: float) -> dict[str, str]:
+def _film(
+    folder: Folder, job: ControlJob, policy: Any, closing: Closing, length: float, seconds: float
+) -> dict[str, str]:
+    """A clip of one episode, with steps skipped so that it is drawn in about `seconds`."""
     if not closing.video:
         return {"no_video": "The setting video is false."}
     from optomotor.runs.video import record
 
+    frames = min(seconds * (250 if job.source.compiled else 100), 1000)
     try:
-        record(folder.clip, job.source, policy, job.seed, math.ceil(length / CLIP_FRAMES), seconds=1.5)
+        record(folder.clip, job.source, policy, job.seed, math.ceil(length / frames), seconds)
     except CannotRender as error:
         return {"no_video": str(error)}
     return {}

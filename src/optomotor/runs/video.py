@@ -13,24 +13,22 @@ import numpy as np
 
 from optomotor.errors import RunFailed
 from optomotor.runs.folder import replacing
+from optomotor.runs.insight import q_panel
 from optomotor.worlds.interface import CannotRender, Seeds, Source, Stream
 
 SMALLEST_WIDTH = 320
 
 
-def record(
-    path: Path, source: Source, policy: Any, seed: int, every: int = 1, seconds: float = math.inf
-) -> int:
+def record(path: Path, source: Source, policy: Any, seed: int, every: int = 1, seconds: float = math.inf) -> int:
     """Film each `every`th step of one episode, or as much of it as `seconds` allow. Gives the frames."""
     film = source.film(policy, Seeds.of(seed, Stream.WATCHING))
     # Skipping steps speeds the film up only once it would otherwise be jerky.
-    rate = Fraction(max(film.frames_per_second / every, min(film.frames_per_second, 20))).limit_denominator(
-        100
-    )
-    frames = 0
+    rate = Fraction(max(film.frames_per_second / every, min(film.frames_per_second, 20))).limit_denominator(100)
+    frames, with_values = 0, q_panel(policy, source.action_names)
     with replacing(path) as partial, av.open(str(partial), "w", "mp4") as container:
         stream = container.add_stream("libx264", rate, {"preset": "superfast", "crf": "25"})
-        for picture in _pictures(source.name, film.scenes, every, seconds):
+        for picture, observation in _pictures(source.name, film.scenes, every, seconds):
+            picture = with_values(picture, observation) if with_values else picture
             if not frames:
                 stream.height, stream.width = (side + side % 2 for side in picture.shape[:2])
             container.mux(stream.encode(av.VideoFrame.from_ndarray(picture, "rgb24")))
@@ -39,13 +37,13 @@ def record(
     return frames
 
 
-def _pictures(name: str, scenes: Any, every: int, seconds: float) -> Iterator[np.ndarray]:
+def _pictures(name: str, scenes: Any, every: int, seconds: float) -> Iterator[tuple[np.ndarray, Any]]:
     deadline = math.inf
     with contextlib.closing(scenes):
         try:
-            for step, (_, draw) in enumerate(scenes):
+            for step, (observation, draw) in enumerate(scenes):
                 if step % every == 0:
-                    yield _as_rgb(name, draw())
+                    yield _as_rgb(name, draw()), observation
                 deadline = min(deadline, time.perf_counter() + seconds)
                 if time.perf_counter() > deadline:
                     return
@@ -60,10 +58,6 @@ def _pictures(name: str, scenes: Any, every: int, seconds: float) -> Iterator[np
 def _as_rgb(name: str, drawn: Any) -> np.ndarray:
     picture = np.asarray(drawn)
     if picture.ndim != 3 or picture.shape[2] not in (3, 4) or picture.dtype != np.uint8:
-        raise CannotRender(
-            f"{name} gives no RGB picture of bytes when it renders with render_mode='rgb_array'."
-        )
+        raise CannotRender(f"{name} gives no RGB picture of bytes when it renders with render_mode='rgb_array'.")
     zoom = math.ceil(SMALLEST_WIDTH / max(picture.shape[:2]))
-    return np.ascontiguousarray(
-        picture[..., :3] if zoom == 1 else picture[..., :3].repeat(zoom, 0).repeat(zoom, 1)
-    )
+    return np.ascontiguousarray(picture[..., :3] if zoom == 1 else picture[..., :3].repeat(zoom, 0).repeat(zoom, 1))

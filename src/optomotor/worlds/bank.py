@@ -37,9 +37,7 @@ class Episode:
 class Bank:
     """Holds some of `stride` copies. Copy i plays episodes i, i + stride, i + 2·stride, …"""
 
-    def __init__(
-        self, envs: Sequence[gym.Env[Any, Any]], spaces: Spaces, max_steps: int, stride: int
-    ) -> None:
+    def __init__(self, envs: Sequence[gym.Env[Any, Any]], spaces: Spaces, max_steps: int, stride: int) -> None:
         self._envs, self._spaces, self._max_steps, self._stride = envs, spaces, max_steps, stride
         self._records = np.zeros(len(envs), record_dtype(spaces))
         self._next, self._now = leaves(self._records["next"]), leaves(self._records["now"])
@@ -48,9 +46,7 @@ class Bank:
         self._once = False
 
     @staticmethod
-    def made(
-        make: Callable[[], gym.Env[Any, Any]], count: int, spaces: Spaces, max_steps: int, stride: int
-    ) -> "Bank":
+    def made(make: Callable[[], gym.Env[Any, Any]], count: int, spaces: Spaces, max_steps: int, stride: int) -> "Bank":
         return Bank([make() for _ in range(count)], spaces, max_steps, stride)
 
     def restart(self, seeds: Seeds, numbers: Sequence[int], once: bool) -> bytes:
@@ -73,9 +69,7 @@ class Bank:
             episode.actions.append(actions[copy])
             rewards[copy] = reward.item() if isinstance(reward, np.ndarray) else reward
             terminations[copy] = bool(terminated)
-            finishes[copy] = finished = bool(
-                terminated or truncated or len(episode.actions) >= self._max_steps
-            )
+            finishes[copy] = finished = bool(terminated or truncated or len(episode.actions) >= self._max_steps)
             if finished:
                 ended.append(copy)
         for now, following in zip(self._now, self._next, strict=True):
@@ -118,9 +112,7 @@ class Bank:
         first = np.frombuffer(b"".join(part[copy].tobytes() for part in self._now), np.uint8)
         self._episodes[copy] = Episode(number, first, [])
 
-    def _write(
-        self, parts: tuple[np.ndarray, ...], copy: int, observation: Any, info: dict[str, Any]
-    ) -> None:
+    def _write(self, parts: tuple[np.ndarray, ...], copy: int, observation: Any, info: dict[str, Any]) -> None:
         for part, leaf in zip(parts, self._spaces.leaves, strict=False):
             part[copy] = leaf.pick(observation) if leaf.path else observation
         if self._spaces.masked:

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 WORLDS = {
     "vacuum": "optomotor.worlds.vacuum.robot:Vacuum",
     "vacuum-wheels": "optomotor.worlds.vacuum.robot:VacuumWheels",
+    "vacuum-grid": "optomotor.worlds.vacuum.grid:VacuumGrid",
+    "breakout": "optomotor.worlds.breakout:Breakout",
 }
 
 
@@ -22,11 +24,7 @@ def world_class(name: str) -> type["World"]:
 
 
 def make_world(name: str, options: Mapping[str, Any]) -> "World":
-    cls = world_class(name)
-    settings.refuse_unknown(
-        (f"env.{key}" for key in options), (f"env.{key}" for key in settings.declared(cls)), name
-    )
-    return settings.build(cls, options, prefix="env.")
+    return settings.build_env(world_class(name), options, name)
 
 
 def register_with_gymnasium() -> None:

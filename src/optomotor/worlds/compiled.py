@@ -13,7 +13,15 @@ from optomotor import trees
 from optomotor.compiling import compiled
 from optomotor.errors import BadInput
 from optomotor.spaces import Observation, Spaces
-from optomotor.worlds.interface import Actor, Film, Seeds, Transition, require_finite
+from optomotor.worlds.interface import (
+    Actor,
+    Film,
+    Seeds,
+    Transition,
+    require_finite,
+    scoring_copies,
+    stretch_steps,
+)
 from optomotor.worlds.world import World
 
 
@@ -37,13 +45,13 @@ class Dynamics:
     def start(self, seeds: jax.Array) -> Batch:
         return self._fresh(jax.vmap(_key)(seeds))
 
-    @functools.partial(compiled, static=("self", "with_states"))
-    def rollout(
-        self, batch: Batch, actor: Actor, noise: jax.Array, with_states: bool = False
-    ) -> tuple[Batch, Any]:
+    @functools.partial(compiled, static=("self",))
+    def rollout(self, batch: Batch, actor: Actor, noise: jax.Array) -> tuple[Batch, tuple[Transition, Any]]:
+        """Also gives the first copy's states, so that filming needs nothing more compiled."""
+
         def step(batch: Batch, noise: jax.Array) -> tuple[Batch, Any]:
             after, transition = self._step(batch, actor.act(batch.observation, noise))
-            return after, (transition, batch.states) if with_states else transition
+            return after, (transition, jax.tree.map(lambda x: x[0], batch.states))
 
         return jax.lax.scan(step, batch, noise)
 
@@ -52,13 +60,13 @@ class Dynamics:
         states = jax.tree.map(lambda x: x.astype(x.dtype), states)  # Python scalars are weakly typed.
         return Batch(states, jax.vmap(self._observe)(states), jnp.zeros(len(keys), jnp.int32), keys)
 
-    def _step(self, batch: Batch, action: jax.Array) -> tuple[Batch, Transition]:
+    def _step(self, batch: Batch, action: Any) -> tuple[Batch, Transition]:
         ages = batch.ages + 1
         states, reward, ended = jax.vmap(self.world.step)(
             batch.states, self.spaces.actions.decode(action), _draw(batch.keys, ages)
         )
         states = jax.tree.map(lambda new, old: new.astype(old.dtype), states, batch.states)
-        moved = Batch(states, jax.vmap(self._observe)(states), ages, batch.keys)
+        moved = Batch(states, jax.vmap(self._observe)(states, batch.observation), ages, batch.keys)
         ended = ended.astype(bool)
         finished = ended | (ages >= self.max_steps)
         terminated = ended | (jax.vmap(self.world.lives)(states) < jax.vmap(self.world.lives)(batch.states))
@@ -73,9 +81,12 @@ class Dynamics:
             batch.observation, action, reward, terminated, truncated, moved.observation, finished
         )
 
-    def _observe(self, state: Any) -> Observation:
+    def _observe(self, state: Any, before: Observation | None = None) -> Observation:
         raw = self.world.observe(state)
         parts = [leaf.pick(raw) for leaf in self.spaces.leaves]
+        if self.spaces.frames > 1:
+            earlier = before[0] if before else jnp.zeros(*self.spaces.layout[0][::-1])
+            parts = [jnp.concatenate([earlier[1:], parts[0][None]])]
         if self.spaces.masked:
             parts.append(self.world.action_mask(state))
         layout = zip(parts, self.spaces.layout, strict=True)
@@ -103,7 +114,7 @@ class CompiledCopies:
         self._batch = self._dynamics.start(seeds.episode(first + np.arange(self.count)).astype(np.int32))
 
     def rollout(self, actor: Actor, noise: np.ndarray) -> Transition:
-        self._batch, rollout = self._dynamics.rollout(self._batch, actor, noise)
+        self._batch, (rollout, self.first_states) = self._dynamics.rollout(self._batch, actor, noise)
         require_finite(self.name, rollout, self._steps)
         self._steps += rollout.reward.size
         return rollout
@@ -121,13 +132,15 @@ class CompiledCopies:
 class CompiledSource:
     compiled = True
     single = False
+    clips_rewards = False
 
     def __init__(self, name: str, world: World, max_steps: int | None = None) -> None:
         self.name, self.world, self.max_steps = name, world, max_steps or world.max_steps
         self.notes: dict[str, Any] = {}
         try:
             mask = jax.eval_shape(lambda: world.action_mask(world.reset(jax.random.key(0))))
-            self.spaces = Spaces.of(world.observation_space, world.action_space, mask is not None)
+            self.spaces = _spaces(world, mask is not None)
+            self.action_names, self.map = world.action_names, world.map()
             self._dynamics = Dynamics(world, _identity(world), self.spaces, self.max_steps)
             if not type(world).__module__.startswith("optomotor."):
                 self._trace()
@@ -149,22 +162,29 @@ class CompiledSource:
         """Find a mistake in a user's world now, before there is a run folder."""
         actions = self.spaces.actions
         action = np.zeros((1, actions.size), np.float32 if actions.continuous else np.int32)
-        jax.eval_shape(
-            lambda: self._dynamics._step(self._dynamics._fresh(jnp.zeros((1, 2), jnp.uint32)), action)
-        )
+        jax.eval_shape(lambda: self._dynamics._step(self._dynamics._fresh(jnp.zeros((1, 2), jnp.uint32)), action))
 
     def _scenes(self, actor: Actor, seeds: Seeds) -> Iterator[tuple[Observation, Any]]:
-        paint = self.world.painter()
-        batch = self._dynamics.start(np.array([seeds.episode(0)], np.int32))
-        noise = np.zeros((64, 1, self.spaces.actions.outputs), np.float32)
+        paint, copies = self.world.painter(), self.copies(scoring_copies(self))
+        copies.restart(seeds)
+        noise = np.zeros((stretch_steps(copies), copies.count, self.spaces.actions.outputs), np.float32)
         while True:
-            batch, steps = self._dynamics.rollout(batch, actor, noise, with_states=True)
-            steps = jax.device_get(steps)
-            for time in range(len(noise)):
-                transition, state = jax.tree.map(lambda x, time=time: x[time, 0], steps)
-                yield transition.observation, functools.partial(paint, state)
-                if transition.finished:
+            stretch, states = jax.device_get((copies.rollout(actor, noise), copies.first_states))
+            for time, finished in enumerate(stretch.finished[:, 0]):
+                state = jax.tree.map(lambda x, time=time: x[time], states)
+                yield tuple(x[time, 0] for x in stretch.observation), functools.partial(paint, state)
+                if finished:
                     return
+
+
+def _spaces(world: World, masked: bool) -> Spaces:
+    spaces = Spaces.of(world.observation_space, world.action_space, masked)
+    if world.frames == 1:
+        return spaces
+    if spaces.leaves[0].path or not spaces.images:
+        raise BadInput(f"{type(world).__name__} sets frames, so its observation must be a single image.")
+    stack = dataclasses.replace(spaces.leaves[0], shape=(world.frames, *spaces.leaves[0].shape))
+    return dataclasses.replace(spaces, leaves=(stack,), frames=world.frames)
 
 
 def _identity(world: World) -> Hashable:

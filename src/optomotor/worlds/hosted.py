@@ -51,19 +51,15 @@ class HostedCopies:
 
     def rollout(self, actor: Actor, noise: np.ndarray) -> Transition:
         described, act = self.spaces.actions, acting(actor)
-        records = np.zeros((len(noise) + 1, self.count), self._latest.dtype)
+        records: Any = np.zeros((len(noise) + 1, self.count), self._latest.dtype)
         records["finished"], records[0] = True, self._latest
-        actions = np.zeros(
-            (*noise.shape[:2], described.size), np.float32 if described.continuous else np.int32
-        )
+        actions = np.zeros((*noise.shape[:2], described.size), np.float32 if described.continuous else np.int32)
         seen, raw = leaves(records["now"]), records.view(np.uint8)  # Bytes copy faster than fields.
         for time in range(len(noise)):
             actions[time] = act(tuple([part[time] for part in seen]), noise[time])
             if described.continuous and not np.isfinite(actions[time]).all():
                 break  # Such an action must never reach a motor.
-            given = described.decode(actions[time])
-            self._read(self.call("step", lambda copies, given=given: (given[copies],)))
-            self._steps += self.count
+            self._step(described.decode(actions[time]))
             raw[time + 1] = self._latest.view(np.uint8)
             if self._once and self._latest["finished"].all():
                 break
@@ -93,14 +89,10 @@ class HostedCopies:
         replies = self.call("replay", lambda copies: (seeds, episodes[copies]))
         if None not in replies:
             self._read(replies)
-            if all(np.array_equal(part, saved[f"now.{i}"]) for i, part in enumerate(self.observation)):
-                return True
-        self.restart(seeds, int(saved["numbers"].max()) + 1)
+            return all(np.array_equal(part, saved[f"now.{i}"]) for i, part in enumerate(self.observation))
         return False
 
-    def call(
-        self, method: str, arguments: Callable[[slice], tuple[Any, ...]] = lambda copies: ()
-    ) -> list[Any]:
+    def call(self, method: str, arguments: Callable[[slice], tuple[Any, ...]] = lambda copies: ()) -> list[Any]:
         """Call a method of every bank at once. This process's own comes first in the shares."""
         for host, copies in self._shares:
             host.send(self._bank, method, *arguments(copies))
@@ -108,6 +100,10 @@ class HostedCopies:
             return [host.receive() for host, _ in self._shares]
         except RunFailed as failure:
             raise RunFailed(f"{self.name} stopped at step {self._steps + 1:,}, as {failure}") from failure
+
+    def _step(self, actions: np.ndarray) -> None:
+        self._read(self.call("step", lambda copies: (actions[copies],)))
+        self._steps += self.count
 
     def _read(self, replies: list[bytes]) -> None:
         self._latest = np.frombuffer(b"".join(replies), self._latest.dtype)

@@ -40,6 +40,8 @@ class Seeds(NamedTuple):
 
     offset: int
     stream: int
+    sharing: int = 1
+    """This many episodes in a row have the same seed."""
 
     @staticmethod
     def of(seed: int, stream: Stream) -> "Seeds":
@@ -47,7 +49,7 @@ class Seeds(NamedTuple):
 
     def episode(self, number: Any) -> Any:
         """Its seed, below 2³¹ since many simulators take no more."""
-        return (self.offset + number) % 2**29 * len(Stream) + self.stream
+        return (self.offset + number // self.sharing) % 2**29 * len(Stream) + self.stream
 
 
 class Actor(Protocol):
@@ -76,7 +78,7 @@ class Copies(Protocol):
     def save(self) -> dict[str, np.ndarray]: ...
 
     def restore(self, seeds: Seeds, saved: Mapping[str, np.ndarray]) -> bool:
-        """Go back to what was saved, and say whether that was exact. If not, new episodes begin."""
+        """Go back to what was saved, and say whether that was exact. If not, `restart` must follow."""
 
 
 class Source(Protocol):
@@ -88,6 +90,10 @@ class Source(Protocol):
     max_steps: int
     single: bool
     """Only one copy can exist, so checks and scoring borrow the one that trains."""
+    clips_rewards: bool
+    """Learners are to see rewards clipped to ±1."""
+    action_names: tuple[str, ...]
+    map: "Map | None"
     notes: dict[str, Any]
     """Conditions that a score is meaningless without. They go into the result."""
 
@@ -104,8 +110,28 @@ class Film(NamedTuple):
     """For each step of one episode: the observation, and a function that draws the RGB picture."""
 
 
+class Map(NamedTuple):
+    """Where a world's discrete observations lie, as panels of rows of squares."""
+
+    states: list[list[list[int]]]
+    """The observation of each square, counted from 0, or −1 for a wall."""
+    marks: list[list[list[str]]]
+    """A sign to show in place of an arrow, or an empty string."""
+    arrows: list[str]
+    """The sign of each action."""
+
+
 class CannotRender(RunFailed):
     """The world has no picture. The message says why."""
+
+
+def scoring_copies(source: Source) -> int:
+    return 64 if source.compiled and not source.spaces.images else 16
+
+
+def stretch_steps(copies: Copies) -> int:
+    """Whole episodes are played this many steps at a time: 64, or fewer where observations are large."""
+    return max(1, min(64, 2**25 // (copies.count * copies.spaces.observation_bytes)))
 
 
 def require_finite(name: str, rollout: Transition, steps_before: int) -> None:

@@ -17,6 +17,7 @@ from optomotor.errors import BadInput, RunFailed
 from optomotor.spaces import Observation, Spaces
 from optomotor.worlds.bank import Bank
 from optomotor.worlds.interface import Actor, CannotRender, Film, Seeds
+from optomotor.worlds.maps import map_of
 from optomotor.worlds.workers import Host, Worker
 
 if TYPE_CHECKING:
@@ -33,6 +34,8 @@ ENDLESS_STEPS, ENDLESS_TABULAR_STEPS = 10_000, 1_000
 
 class Simulator:
     compiled = False
+    clips_rewards = False
+    action_names: tuple[str, ...] = ()
 
     def __init__(
         self,
@@ -49,8 +52,10 @@ class Simulator:
         self.name, self._env, self._make_filmed = name, env, make_filmed
         self._own = Host(make)
         self._workers: list[Worker] = []
+        self._workers_proven = False
         self._banks = itertools.count()
         self.spaces = _spaces(name, env)
+        self.map = map_of(env.unwrapped) if self.spaces.tabular else None
         declared = env.spec.max_episode_steps if env.spec else None
         endless = ENDLESS_TABULAR_STEPS if self.spaces.tabular else ENDLESS_STEPS
         self.max_steps = max_steps or declared or endless
@@ -75,13 +80,15 @@ class Simulator:
             return HostedCopies(self.name, self.spaces, bank, [(self._own, slice(0, 1))])
         hosts = [self._own, *self._workers][: count if self._forced else self._processes_worth(count)]
         try:
-            return self._opened(hosts, bank, count)
+            copies = self._opened(hosts, bank, count)
         except RunFailed:
-            if len(hosts) == 1:
+            if len(hosts) == 1 or self._workers_proven:
                 raise
             # It needs something of this process, such as a registration, that a worker lacks.
             self._close_workers()
             return self.copies(count)
+        self._workers_proven |= len(hosts) > 1
+        return copies
 
     def film(self, actor: Actor, seeds: Seeds) -> Film:
         return Film(self._env.metadata.get("render_fps") or 30, self._scenes(actor, seeds))

@@ -28,9 +28,7 @@ EXTRAS = {"box2d": ("Box2D", "box2d"), "mujoco": ("mujoco", "mujoco")}
 
 @dataclasses.dataclass(frozen=True)
 class Hosting:
-    max_steps: int | None = setting(
-        None, "The time limit of an episode, where the task's own won't do.", 1, 10**8
-    )
+    max_steps: int | None = setting(None, "The time limit of an episode, where the task's own won't do.", 1, 10**8)
     single: bool | None = setting(None, "Never make a second copy of the environment. copies=1 implies it.")
     processes: int | None = setting(None, "Processes that step a Gymnasium environment's copies.", 1, 256)
 
@@ -49,6 +47,10 @@ def is_users_code(name: str) -> bool:
 def open_source(task: Task, options: Mapping[str, Any], hosting: Hosting) -> Source:
     """`options` go to the task's constructor."""
     name = task_name(task)
+    if isinstance(task, str) and ":" not in task and (game := _atari_spec(task)):
+        from optomotor.worlds.atari import AtariSource
+
+        return AtariSource(game, options, hosting.max_steps)
     try:
         recipe = _recipe(task, dict(options))
         made = recipe() if recipe else task
@@ -125,9 +127,7 @@ def _module(file: Path, version: int) -> Any:
 def _recipe(task: Task, options: dict[str, Any]) -> Recipe | None:
     if not isinstance(task, str):
         if options and not callable(task):
-            raise BadInput(
-                "env.* settings go to a constructor: give the class or a function, not an instance."
-            )
+            raise BadInput("env.* settings go to a constructor: give the class or a function, not an instance.")
         return Recipe(task, options) if callable(task) else None
     if task.lower() in WORLDS:
         return Recipe(functools.partial(make_world, task.lower(), options), {})
@@ -145,6 +145,15 @@ def _recipe(task: Task, options: dict[str, Any]) -> Recipe | None:
             raise BadInput(f"There is no file {file}. Give its path from the current folder.")
         return Recipe(Named(path.resolve(), name), options)
     return Recipe(functools.partial(_registered, file, _spec(file, name)), options)
+
+
+def _atari_spec(name: str) -> gym.envs.registration.EnvSpec | None:
+    if name.upper().startswith("ALE/") or "NoFrameskip" in name:
+        if not importlib.util.find_spec("ale_py"):
+            raise missing_extra(name, "atari")
+        importlib.import_module("ale_py")  # It registers the games.
+        return _spec("", name)
+    return None
 
 
 def _registered(module: str, spec: gym.envs.registration.EnvSpec, **options: Any) -> gym.Env[Any, Any]:
@@ -165,8 +174,6 @@ def _spec(module: str, name: str) -> gym.envs.registration.EnvSpec:
             "the tasks; your own is my_file.py:Name or my_module:Id-v0."
         )
     for part, (needed, extra) in EXTRAS.items():
-        if str(spec.entry_point).startswith(f"gymnasium.envs.{part}") and not importlib.util.find_spec(
-            needed
-        ):
+        if str(spec.entry_point).startswith(f"gymnasium.envs.{part}") and not importlib.util.find_spec(needed):
             raise missing_extra(name, extra)
     return spec

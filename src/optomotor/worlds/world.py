@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from optomotor.worlds.interface import CannotRender
+from optomotor.worlds.interface import CannotRender, Map
 
 
 class World(abc.ABC):
@@ -18,7 +18,10 @@ class World(abc.ABC):
 
     max_steps: int = 1000
     """An episode is truncated after this many steps."""
+    frames: int = 1
+    """The policy sees this many of the latest observations at once. They must be single images."""
     frames_per_second: float = 30.0
+    action_names: tuple[str, ...] = ()
 
     @property
     @abc.abstractmethod
@@ -47,6 +50,10 @@ class World(abc.ABC):
     def lives(self, state: Any) -> Any:
         """Optional: lives left. Learners treat losing one as an ending, and scores span them all."""
         return 0
+
+    def map(self) -> Map | None:
+        """Optional: where discrete observations lie, so that the report can draw a policy as arrows."""
+        return None
 
     def render(self, state: Any) -> np.ndarray:
         """Optional: an RGB picture of a state, whose arrays are NumPy's here."""

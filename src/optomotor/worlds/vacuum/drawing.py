@@ -21,29 +21,27 @@ NIGHT, WALL, TEXT, GREEN = "#1d2430", "#46526a", "#e8ecf3", "#3ecf8e"
 class Painter:
     def __init__(self) -> None:
         self._font = ImageFont.load_default(16)
-        self._body, self._speck = _body(), _speck()
+        self._body, self._speck = robot_sprite(), speck_sprite()
         self._track: deque[tuple[float, float]] = deque(maxlen=70)
         self._sparks: list[tuple[tuple[float, float], int]] = []
         self._before: Any = None
 
     def __call__(self, state: State) -> np.ndarray:
         if self._before is None:
-            self._origin = (
-                np.array([WIDTH, HEIGHT - PANEL]) - np.array([1, -1]) * state.room.size * SCALE
-            ) / 2
+            self._origin = (np.array([WIDTH, HEIGHT - PANEL]) - np.array([1, -1]) * state.room.size * SCALE) / 2
             self._floor, self._furniture = self._room(state)
         centre = self._pixel(*state.position)
         self._track.append(centre)
         picture = self._floor.copy()
         self._draw_track(picture)
         for x, y in zip(state.dirt_x[state.dirty], state.dirt_y[state.dirty], strict=True):
-            _stamp(picture, self._speck, self._pixel(x, y))
+            stamp(picture, self._speck, self._pixel(x, y))
         picture.paste(self._furniture, mask=self._furniture)
         draw = ImageDraw.Draw(picture, "RGBA")
         self._draw_sparks(draw, state)
         if state.bumped or is_docked(state.room, state.position):
             draw.circle(centre, RADIUS * SCALE + 5, "#ff6b5eaa" if state.bumped else GREEN + "88")
-        _stamp(picture, self._body.rotate(math.degrees(state.heading), Image.Resampling.BICUBIC), centre)
+        stamp(picture, self._body.rotate(math.degrees(state.heading), Image.Resampling.BICUBIC), centre)
         self._draw_panel(draw, state)
         self._before = state
         return np.asarray(picture)
@@ -69,13 +67,11 @@ class Painter:
                 tint = (150, 105, 55, int(shades.integers(8, 40)))
                 boards.rectangle(box((x, y), (x + 1.5, y + 0.25)), tint, (120, 85, 45, 40), 2)
         dock = np.asarray(room.dock)
-        boards.circle(self._pixel(*dock, FINE), DOCK_REACH * SCALE * FINE, GREEN + "40", GREEN + "c0", FINE)
+        boards.circle(self._pixel(dock[0], dock[1], FINE), DOCK_REACH * SCALE * FINE, GREEN + "40", GREEN + "c0", FINE)
         draw.rounded_rectangle(box((0, 0), room.size, 0.1), 6 * FINE, WALL)
         draw.rectangle(box((0, 0), room.size), (0, 0, 0, 0))
         wall = np.array([dock[0], 0.0 if dock[1] < 1 else room.size[1]])
-        draw.rounded_rectangle(
-            box(wall - [0.22, 0.07], wall + [0.22, 0.07]), 4 * FINE, "#20262f", GREEN, FINE
-        )
+        draw.rounded_rectangle(box(wall - [0.22, 0.07], wall + [0.22, 0.07]), 4 * FINE, "#20262f", GREEN, FINE)
         colours = [(WALL, WALL), ("#3f6f9e", "#5a8cbd"), ("#7d5233", "#9a6a45"), ("#c9ced6", "#eef0f4")]
         for low, high, (edge, top) in zip(room.low, room.high, colours, strict=True):
             boards.rounded_rectangle(box(low + [0.03, -0.05], high + [0.05, -0.03]), 6 * FINE, (0, 0, 0, 45))
@@ -85,10 +81,9 @@ class Painter:
         seat = (high[0] - low[0] - 0.3) / 2
         for i in range(2):
             corner = low + [0.15 + i * seat, 0.2 if low[1] < 1 else 0.03]
-            draw.rounded_rectangle(
-                box(corner, corner + [seat, 0.52], -0.015), 5 * FINE, "#7aa7d4", "#3f6f9e", FINE
-            )
-        plant = self._pixel(*(room.low[2] + room.high[2]) / 2, FINE)
+            draw.rounded_rectangle(box(corner, corner + [seat, 0.52], -0.015), 5 * FINE, "#7aa7d4", "#3f6f9e", FINE)
+        table = (room.low[2] + room.high[2]) / 2
+        plant = self._pixel(table[0], table[1], FINE)
         for leaf in np.linspace(0, 2 * math.pi, 6, endpoint=False):
             draw.circle((plant[0] + 20 * math.cos(leaf), plant[1] + 20 * math.sin(leaf)), 15, "#4c9a55")
         draw.circle(plant, 12, "#f2c94c")
@@ -126,11 +121,11 @@ class Painter:
         draw.rectangle((left + 4, middle - 5, left + 4 + energy * (right - left - 8), middle + 5), colour)
 
 
-def _stamp(picture: Image.Image, sprite: Image.Image, centre: tuple[float, float]) -> None:
+def stamp(picture: Image.Image, sprite: Image.Image, centre: tuple[float, float]) -> None:
     picture.paste(sprite, (round(centre[0] - sprite.width / 2), round(centre[1] - sprite.height / 2)), sprite)
 
 
-def _body() -> Image.Image:
+def robot_sprite() -> Image.Image:
     """The robot, facing right."""
     radius = RADIUS * SCALE * FINE
     side = FINE * (2 * round(RADIUS * SCALE) + 6)
@@ -146,7 +141,7 @@ def _body() -> Image.Image:
     return sprite.reduce(FINE)
 
 
-def _speck() -> Image.Image:
+def speck_sprite() -> Image.Image:
     sprite = Image.new("RGBA", (10 * FINE, 10 * FINE))
     for x, y, radius in ((13, 14, 9), (22, 21, 5), (24, 6, 3), (5, 26, 3)):
         ImageDraw.Draw(sprite).circle((x, y), radius, "#5b4630")

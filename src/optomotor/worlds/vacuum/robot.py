@@ -45,9 +45,7 @@ class State(NamedTuple):
 @dataclasses.dataclass(frozen=True)
 class Robot(World):
     battery: int = setting(200, "Steps that a full battery lasts.", 1, 1_000_000)
-    spill_every: int = setting(
-        25, "Steps after which the oldest patch of dirt gives way to a new one.", 1, 1_000_000
-    )
+    spill_every: int = setting(25, "Steps after which the oldest patch of dirt gives way to a new one.", 1, 1_000_000)
 
     frames_per_second = 30.0
 
@@ -64,9 +62,7 @@ class Robot(World):
         room, draw = random_room(room_key), jax.random.uniform(key, (PATCHES + 1, 2))
         x, y, dirty = jax.vmap(patch, (None, 0))(room, draw[1:])
         zero, heading = jnp.zeros(()), 2 * math.pi * draw[0, 0]
-        return State(
-            room, room.dock, heading, zero + 1, zero > 0, jnp.zeros(2), x, y, dirty, zero, jnp.int32(0)
-        )
+        return State(room, room.dock, heading, zero + 1, zero > 0, jnp.zeros(2), x, y, dirty, zero, jnp.int32(0))
 
     def step(self, state: State, action: Array, key: Array) -> tuple[State, Array, Array]:
         distance, turn = self.motion(action)
@@ -85,13 +81,9 @@ class Robot(World):
         )
         x, y, dirty = (jnp.where(replaced[:, None], b, a) for a, b in zip(old, new, strict=True))
 
-        energy = jnp.clip(
-            state.energy + jnp.where(is_docked(state.room, position), CHARGE, -1 / self.battery), 0, 1
-        )
+        energy = jnp.clip(state.energy + jnp.where(is_docked(state.room, position), CHARGE, -1 / self.battery), 0, 1)
         motion = jnp.array([distance / STRIDE, jnp.clip(turn / TURN, -1, 1)])
-        after = State(
-            state.room, position, heading, energy, ~free, motion, x, y, dirty, state.collected + reward, age
-        )
+        after = State(state.room, position, heading, energy, ~free, motion, x, y, dirty, state.collected + reward, age)
         return after, reward, energy < 0.5 / self.battery
 
     def observe(self, state: State) -> Array:
@@ -112,9 +104,7 @@ class Robot(World):
         dirt = jnp.tanh(jnp.sqrt((jax.nn.relu(aligned - 0.85) / 0.15) @ strength))
         dock_ahead, dock_left, dock_distance = seen(*state.room.dock)
         others = [state.bumped, cos, sin, dock_ahead, dock_left, dock_distance / 8, state.energy]
-        return jnp.concatenate(
-            [jnp.sqrt(clear), dirt, jnp.array(others), state.position / LARGEST, state.motion]
-        )
+        return jnp.concatenate([jnp.sqrt(clear), dirt, jnp.array(others), state.position / LARGEST, state.motion])
 
     def render(self, state: State) -> np.ndarray:
         return self.painter()(state)
@@ -132,6 +122,8 @@ def is_docked(room: Room, position: Any) -> Any:
 @dataclasses.dataclass(frozen=True)
 class Vacuum(Robot):
     """A robot that collects dirt in random rooms. It goes forward, turns left or right, or turns round."""
+
+    action_names = ("forward", "left", "right", "round")
 
     @property
     def action_space(self) -> gym.spaces.Discrete[Any]:

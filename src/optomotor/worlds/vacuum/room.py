@@ -28,16 +28,14 @@ def random_room(key: Array) -> Room:
     def between(i: int, low: Array | float, high: Array | float) -> Array:
         return low + draw[i] * (high - low)
 
-    size = SMALLEST + draw[:2] * (LARGEST - SMALLEST)
+    size = draw[:2] * (LARGEST - SMALLEST) + SMALLEST
     width, depth = size
     wall, sofa = between(2, 0.5, 0.62) * width, between(3, 0.0, 0.5)
     table, cabinet = (
         (between(4, 0.7, 0.3 * width), between(5, 1.0, depth - 2.2)),
         between(6, 0.6, depth - 1.9),
     )
-    low = jnp.array(
-        [[wall, depth - between(7, 0.8, 1.5)], [sofa, depth - 0.75], table, [width - 0.45, cabinet]]
-    )
+    low = jnp.array([[wall, depth - between(7, 0.8, 1.5)], [sofa, depth - 0.75], table, [width - 0.45, cabinet]])
     high = jnp.array(
         [
             [wall + 0.12, depth],

@@ -4,25 +4,13 @@ import envs
 import gymnasium as gym
 import numpy as np
 import pytest
-from conftest import train
+from conftest import played, train
 
 from optomotor.control.ppo import PPO
 from optomotor.control.reinforce import Reinforce
 from optomotor.runs.control_job import ControlJob
 from optomotor.runs.folder import Folder
 from optomotor.worlds.tasks import Hosting, open_source
-
-
-def played(model, env, episodes=10):
-    total = 0.0
-    for seed in range(episodes):
-        (observation, info), over = env.reset(seed=seed), False
-        model.reset()
-        while not over:
-            action = model.predict(observation, mask=info.get("action_mask"))
-            observation, reward, terminated, truncated, info = env.step(action)
-            total, over = total + reward, terminated or truncated
-    return total / episodes
 
 
 def trained_job(learner, task, options, chunks):
@@ -60,9 +48,7 @@ def test_every_kind_of_space_is_learnt_and_predicted_raw(env):
 
 
 def test_raw_physical_units_need_no_scaling():
-    assert (
-        played(train(envs.RawUnits, steps=30_000).model, envs.RawUnits()) > -0.25e6
-    )  # The middle gives −2e6.
+    assert played(train(envs.RawUnits, steps=30_000).model, envs.RawUnits()) > -0.25e6  # The middle gives −2e6.
 
 
 def test_a_masked_action_is_never_chosen():

@@ -1,0 +1,67 @@
+"""What the defaults reach with no tuning, beside simple baselines: defaults.py [WORD...] runs the matching rows."""
+
+import dataclasses
+import sys
+
+import jax
+import numpy as np
+from harness import ours
+
+from optomotor.control.experience import totals, whole_episodes
+from optomotor.worlds.interface import Seeds, Stream
+from optomotor.worlds.tasks import Hosting, open_source
+from optomotor.worlds.vacuum.bouncer import Bouncer
+
+ROWS = """
+vacuum --minutes 0.9
+vacuum-wheels --algo reinforce --minutes 0.7
+CartPole-v1 --algo reinforce --target 475
+LunarLander-v3
+BipedalWalker-v3 --target 300 --minutes 10
+MountainCarContinuous-v0 --target 90 --minutes 2
+Blackjack-v1 --set episodes=20000
+Taxi-v4 --set episodes=2000
+CartPole-v1 --algo es --target 475
+vacuum --algo es --minutes 2
+breakout --algo dqn --minutes 3
+breakout --algo pqn --minutes 3
+ALE/Breakout-v5 --algo pqn --target 32 --minutes 30 --set env.repeat_action_probability=0 --set episodes=30
+"""
+
+
+@jax.tree_util.register_static
+@dataclasses.dataclass(frozen=True)
+class Chance:
+    """Any allowed action, each as likely as another."""
+
+    continuous: bool
+
+    def act(self, observation: object, noise: np.ndarray) -> np.ndarray:
+        return 2 * noise - 1 if self.continuous else noise.argmax(-1)[:, None]
+
+
+def baseline(task: str, actor: object = None) -> float:
+    source, rng = open_source(task, {}, Hosting()), np.random.default_rng(0)
+    actions, count = source.spaces.actions, 512 if source.compiled else 16
+    actor = actor or Chance(actions.continuous)
+
+    def noise(shape: tuple[int, int]) -> np.ndarray:
+        return rng.random((*shape, actions.outputs), np.float32)
+
+    played = whole_episodes(source.copies(count), actor, noise, Seeds.of(0, Stream.SCORING), 0, count)
+    return float(totals(played, count).returns.mean())
+
+
+def wanted(row: str) -> bool:
+    return not sys.argv[1:] or any(word in row for word in sys.argv[1:])
+
+
+if wanted("baselines"):
+    print("vacuum, the best bouncer:", max(baseline("vacuum", Bouncer(chance)) for chance in np.arange(0, 0.9, 0.1)))
+    for task in ("vacuum-wheels", "breakout", "ALE/Breakout-v5"):
+        print(f"{task}, at random: {baseline(task):.3g}", flush=True)
+for row in filter(wanted, ROWS.strip().splitlines()):
+    result = ours(*row.split())
+    facts = {key: result.get(key) for key in ("steps", "episode_length", "seconds_to_target", "wall", "megabytes")}
+    shown = ", ".join(f"{key} {value:,.1f}" for key, value in facts.items() if value)
+    print(f"{row}: {result['score']:.4g} ± {result['standard_error']:.2g}; {shown}", flush=True)

@@ -1,0 +1,133 @@
+"""Atari games through ALE's own vector environment, with the preprocessing of the DQN paper.
+
+The policy sees four grey 84×84 frames, each the brighter of the last two of four skipped frames. A
+game starts with up to 30 no-ops. FIRE is pressed at the start and after each lost life, since some
+games wait for it. Learners get clipped rewards and an ending at each lost life; scores are raw and
+for whole games.
+"""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import ale_py
+import gymnasium as gym
+import numpy as np
+from ale_py.vector_env import AtariVectorEnv
+
+from optomotor import settings
+from optomotor.settings import setting
+from optomotor.spaces import Observation, Spaces
+from optomotor.worlds.hosted import acting
+from optomotor.worlds.interface import Actor, Film, Map, Seeds, Transition
+
+FRAME_SKIP = 4
+
+
+@dataclasses.dataclass(frozen=True)
+class Rules:
+    repeat_action_probability: float = setting(None, "Sticky actions. The id's own: 0.25 for v5.", 0, 1)
+    full_action_space: bool = setting(False, "All 18 actions, not just those that the game uses.")
+    noop_max: int = setting(30, "A game starts with up to this many idle frames.", 0, 1000)
+    reward_clipping: bool = setting(True, "Learners see rewards clipped to ±1. Scores are always raw.")
+    idle_steps: int = setting(2500, "A game is cut short after this many steps with no reward.", 1, 10**8)
+
+
+class AtariSource:
+    compiled = False
+    single = False
+    map: Map | None = None
+
+    def __init__(self, spec: gym.envs.registration.EnvSpec, options: Mapping[str, Any], max_steps: int | None) -> None:
+        self.name, self._game = spec.id, spec.kwargs["game"]
+        sticky = spec.kwargs["repeat_action_probability"]
+        self.rules = settings.with_defaults(
+            settings.build_env(Rules, options, spec.id), repeat_action_probability=sticky
+        )
+        self.max_steps = max_steps or spec.kwargs["max_num_frames_per_episode"] // FRAME_SKIP
+        self.clips_rewards = self.rules.reward_clipping
+        self.notes = {name: getattr(self.rules, name) for name in ("repeat_action_probability", "idle_steps")}
+        with contextlib.closing(self.emulators(1)) as env:
+            self.action_names = tuple(action.name.lower() for action in env.ale.get_action_set())
+            spaces = Spaces.of(env.single_observation_space, env.single_action_space)
+        fire = self.action_names.index("fire") if "fire" in self.action_names else None
+        self.spaces = dataclasses.replace(spaces, frames=spaces.leaves[0].shape[0], fire=fire)
+
+    def emulators(self, count: int, **more: Any) -> AtariVectorEnv:
+        ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+        return AtariVectorEnv(
+            self._game,
+            count,
+            autoreset_mode=gym.vector.AutoresetMode.SAME_STEP,
+            max_num_frames_per_episode=FRAME_SKIP * self.max_steps,
+            repeat_action_probability=self.rules.repeat_action_probability,
+            full_action_space=self.rules.full_action_space,
+            noop_max=self.rules.noop_max,
+            reward_clipping=False,
+            **more,
+        )
+
+    def copies(self, count: int) -> "AtariCopies":
+        return AtariCopies(self, self.emulators(count))
+
+    def film(self, actor: Actor, seeds: Seeds) -> Film:
+        return Film(60 / FRAME_SKIP, self._scenes(actor, seeds))
+
+    def close(self) -> None:
+        pass
+
+    def _scenes(self, actor: Actor, seeds: Seeds) -> Iterator[tuple[Observation, Any]]:
+        """A twin emulator with the same seed and actions shows the game in colour and at full size."""
+        copy, twin = (
+            self.copies(1),
+            self.emulators(1, img_height=210, img_width=160, grayscale=False, stack_num=1),
+        )
+        copy.restart(seeds, playing=1)
+        screen: Any = twin.reset(seed=np.array([seeds.episode(0)]))[0]
+        while not (
+            step := copy.rollout(actor, np.zeros((1, 1, self.spaces.actions.outputs), np.float32))
+        ).finished.item():
+            yield (step.observation[0][0, 0],), lambda screen=screen: screen[0, 0]
+            screen = twin.step(step.action[0, :, 0])[0]
+
+
+class AtariCopies:
+    def __init__(self, source: AtariSource, env: AtariVectorEnv) -> None:
+        self.name, self.spaces, self.count = source.name, source.spaces, env.num_envs
+        self._env, self._idle_steps = env, source.rules.idle_steps
+        self._screens: Any = None
+
+    def restart(self, seeds: Seeds, first: int = 0, playing: int | None = None) -> None:
+        self._screens, info = self._env.reset(seed=seeds.episode(first + np.arange(self.count)))
+        self._lives, self._idle = info["lives"], np.zeros(self.count, int)
+        self._waiting = np.zeros(self.count, bool)
+
+    def rollout(self, actor: Actor, noise: np.ndarray) -> Transition:
+        act, shape = acting(actor), noise.shape[:2]
+        seen, following = np.empty((2, *shape, *self._screens.shape[1:]), np.uint8)
+        actions, rewards = np.empty((*shape, 1), np.int32), np.empty(shape, np.float32)
+        terminated, finished = np.empty((2, *shape), bool)
+        for time in range(len(noise)):
+            seen[time], actions[time] = self._screens, act((self._screens,), noise[time])
+            if self.spaces.fire is not None:
+                actions[time, self._waiting] = self.spaces.fire
+            following[time], rewards[time], over, cut, info = self._env.step(actions[time, :, 0].copy())
+            self._screens, ended = following[time].copy(), over | cut
+            if ended.any():
+                following[time, ended] = info["final_obs"][ended]
+            self._waiting = ~ended & (info["lives"] < self._lives)
+            self._idle = np.where(ended | (rewards[time] != 0), 0, self._idle + 1)
+            self._lives, stuck = info["lives"], self._idle >= self._idle_steps
+            terminated[time], finished[time] = over | self._waiting, ended | stuck
+            if stuck.any():
+                self._screens, info = self._env.reset(options={"reset_mask": stuck})
+                self._lives, self._idle[stuck], self._waiting[stuck] = info["lives"], 0, False
+        return Transition((seen,), actions, rewards, terminated, finished & ~terminated, (following,), finished)
+
+    def save(self) -> dict[str, np.ndarray]:
+        """The emulators cannot be saved or replayed, so a resumed run begins new games."""
+        return {"lives": self._lives}
+
+    def restore(self, seeds: Seeds, saved: Mapping[str, np.ndarray]) -> bool:
+        return False
