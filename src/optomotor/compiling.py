@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast
 
 import jax
 import platformdirs
+from jax.experimental.compilation_cache import compilation_cache
 
 from optomotor.settings import value_type
 
@@ -50,8 +51,10 @@ def persistent_cache() -> Iterator[None]:
     }
     for name, value in wanted.items():
         jax.config.update(name, value)
+    compilation_cache.reset_cache()  # JAX looks at these settings only once.
     try:
         yield
     finally:
         for name in wanted:
             jax.config.update(name, before[name])
+        compilation_cache.reset_cache()

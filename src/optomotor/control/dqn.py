@@ -95,7 +95,7 @@ class DQN:
     hidden: tuple[int, ...] = setting(None, "Widths of the hidden layers.", 1, 16_384)
     layer_norm: bool = setting(None, "Normalise each hidden layer.")
     convolutions: Convolutions = setting(None, "The encoder for images.")
-    um: float = setting(10.0, "", 0, 1e9)
+    um: float = setting(30.0, "", 0, 1e9)
 
     objection = staticmethod(q_values.needs_one_choice)
 
@@ -106,8 +106,8 @@ class DQN:
             self = with_defaults(self, learning_rate=5e-4, hidden=(q_values.dense_width(source.spaces),), warmup=5000)
             self = with_defaults(self, exploration_steps=60_000, target_period=250, epsilon=0.01, hold=False)
         self = with_defaults(self, copies=8, batch_size=128, steps_per_update=4, replay=200_000, warmup=1000)
-        self = with_defaults(self, horizon=max(256 // self.copies, 8), target_period=64, learning_rate=1e-3)
-        self = with_defaults(self, cooldown=0.5, optimiser="adam", huber=False, n_step=5, double=True, duelling=True)
+        self = with_defaults(self, horizon=max(256 // self.copies, 8), target_period=64, learning_rate=1.5e-3)
+        self = with_defaults(self, cooldown=0.5, optimiser="adam", huber=False, n_step=3, double=True, duelling=True)
         self = with_defaults(self, epsilon=0.05, exploration_steps=10_000, hold=True, hidden=(64, 64))
         return with_defaults(self, layer_norm=True, convolutions="small")
 

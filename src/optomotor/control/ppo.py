@@ -5,6 +5,7 @@ The critic is a separate network that regresses on λ-returns, so the two learn 
 """
 
 import dataclasses
+import math
 from typing import Any, ClassVar, NamedTuple, Self
 
 import equinox as eqx
@@ -18,6 +19,7 @@ from optomotor.control.experience import Experience
 from optomotor.control.learner import Clock
 from optomotor.control.novelty import Novelty
 from optomotor.control.returns import advantages
+from optomotor.nets.heads import UNIT_ENTROPY
 from optomotor.nets.layers import Activation
 from optomotor.nets.network import Architecture, Network
 from optomotor.nets.normaliser import Inputs, Normaliser
@@ -73,6 +75,7 @@ class PPO:
     max_kl: float = setting(0.04, "The actor slows down when an update changes it by more.", 1e-6, 1e6)
     entropy: float = setting(None, "The weight of the bonus for keeping options open.", 0, 10)
     std: float = setting(0.8, "A Gaussian policy's first spread, where the bounds are ±1.", 0.001, 10)
+    least_std: float = setting(0.45, "A Gaussian policy gets the entropy bonus only below this spread.", 1e-6, 10)
     smoothing: float = setting(0.3, "Correlation of a Gaussian policy's noise from step to step.", 0, 0.999)
     novelty: bool = setting(True, "Reward new states while the task's reward says nothing about them.")
     hidden: tuple[int, ...] = setting(None, "Widths of the hidden layers.", 1, 16_384)
@@ -99,7 +102,7 @@ class PPO:
             horizon=max(1024 // self.copies, 16),
             learning_rate=1.5e-3,
             critic_learning_rate=3e-3,
-            entropy=0.0 if spaces.actions.continuous else 0.005,
+            entropy=0.03 if spaces.actions.continuous else 0.005,
             hidden=(64, 64),
             layer_norm=True,
         )
@@ -141,8 +144,11 @@ class PPO:
         normaliser, critic, units, samples, targets, explained = self.assess(
             policy, state.critic.weights, state.units, rollout, gamma
         )
+        calm = (1 + rollouts / 300) ** -0.5
         cooldown = clock.cooldown(0.7)
         actor_rate = self.learning_rate * min(float(state.brake), cooldown)
+        actions = policy.spaces.actions
+        enough = actions.size * (UNIT_ENTROPY + math.log(self.least_std * calm)) if actions.continuous else math.inf
         rows = shuffled(rng, len(targets), self.batch_size * size, self.epochs)
         images = bool(policy.spaces.images)
         (actor, acted), (critic, judged) = side_by_side(
@@ -151,7 +157,7 @@ class PPO:
                 state.actor,
                 samples,
                 rows,
-                (actor_rate, self.clip, self.entropy * cooldown),
+                (actor_rate, self.clip, self.entropy * cooldown, enough),
                 images,
             ),
             lambda: over_minibatches(
@@ -163,7 +169,7 @@ class PPO:
                 images,
             ),
         )
-        excess = float(np.asarray(acted["kl"]).mean()) / self.max_kl
+        excess = float(np.asarray(acted["kl"]).mean()) / (self.max_kl * calm**2)
         brake = np.clip(state.brake * np.clip((excess + 1e-9) ** -0.5, 0.6, 1.2), 0.02, 1.0)
         logged = {"explained_variance": explained, "learning_rate": actor_rate, "novelty": novelty.weight}
         return State(normaliser, actor, critic, units, brake, novelty), {**acted, **judged, **logged}
@@ -194,13 +200,13 @@ class PPO:
 
 
 def actor_loss(weights: Any, samples: Samples, context: Any) -> tuple[jax.Array, Metrics]:
-    (network, head), (clip, entropy_weight), mask = weights, context, samples.inputs.mask
+    (network, head), (clip, entropy_weight, enough), mask = weights, context, samples.inputs.mask
     outputs = network(samples.inputs)
     log_ratio = jnp.clip(head.log_prob(outputs, samples.action, mask) - samples.log_prob, -20, 20)
     ratio = jnp.exp(log_ratio)
     gain = jnp.minimum(ratio * samples.advantage, jnp.clip(ratio, 1 - clip, 1 + clip) * samples.advantage)
     entropy = head.entropy(outputs, mask).mean()
-    loss = -gain.mean() - entropy_weight * entropy + 0.1 * head.penalty(outputs, mask).mean()
+    loss = -gain.mean() - entropy_weight * jnp.minimum(entropy, enough) + 0.1 * head.penalty(outputs, mask).mean()
     return loss, {"entropy": entropy, "kl": (ratio - 1 - log_ratio).mean()}
 
 

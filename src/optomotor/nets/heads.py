@@ -14,6 +14,8 @@ from jaxtyping import Array, ArrayLike, Float, Int
 
 from optomotor.spaces import Actions
 
+UNIT_ENTROPY = 0.5 * math.log(2 * math.pi * math.e)
+"""Of a normal distribution with a spread of 1."""
 RULED_OUT = -1e30
 """The logit or value of a masked action. Unlike −∞, it gives 0 when multiplied by 0."""
 
@@ -99,12 +101,12 @@ class Gaussian(eqx.Module):
         return (-0.5 * jnp.square(z) - self.log_std - 0.5 * math.log(2 * math.pi)).sum(-1)
 
     def entropy(self, outputs: Float[Array, "*batch controls"], mask: None) -> Float[Array, "*batch"]:
-        total = jnp.sum(self.log_std + 0.5 * math.log(2 * math.pi * math.e))
+        total = jnp.sum(self.log_std + UNIT_ENTROPY)
         return jnp.broadcast_to(total, outputs.shape[:-1])
 
     def penalty(self, outputs: Float[Array, "*batch controls"], mask: None) -> Array:
         """Far past the bounds every sample is the same action, and no gradient would lead back."""
-        return jnp.square(jax.nn.relu(jnp.abs(outputs) - 1.5)).sum(-1)
+        return jnp.square(jax.nn.relu(jnp.abs(outputs) - 1.0)).sum(-1)
 
 
 class Squashed(eqx.Module):

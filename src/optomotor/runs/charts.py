@@ -47,6 +47,9 @@ def curves(groups: Sequence[Sequence[Rows]], x: str, metric: str) -> str:
             axes.plot(grid, middle, color=colour(index))
         if len(runs) == 1:
             axes.plot(*_series(runs[0], x, "check"), "o", color=colour(index), markersize=4, fillstyle="none")
+    if not any(line.get_xdata().size for line in axes.lines):
+        axes.set(xticks=[], yticks=[])
+        axes.text(0.5, 0.5, "No training episode has ended.", color=INK, ha="center", transform=axes.transAxes)
     axes.set_xlim(left=0)
     if x == "steps":
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))

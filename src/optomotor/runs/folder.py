@@ -28,6 +28,7 @@ def replacing(path: Path) -> Iterator[Path]:
     """A path to write, which becomes `path` only once it is whole and on the disk."""
     partial = path.with_name(f".partial-{path.name}")
     try:
+        partial.unlink(missing_ok=True)  # In a stranger's folder it could be a link to a file of ours.
         yield partial
         with partial.open("rb+") as file:
             os.fsync(file.fileno())

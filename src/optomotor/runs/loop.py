@@ -86,7 +86,7 @@ class Loop:
         self.job, self.config = job, config
         self.ledger = Ledger(budget_of(config))
         self._zero = started
-        self._step_seconds = self._chunk_seconds = 0.0
+        self._step_seconds = self._chunk_seconds = self._last_chunk = 0.0
 
     @property
     def seconds(self) -> float:
@@ -110,7 +110,7 @@ class Loop:
             return
         for stale in (folder.result, folder.clip, folder.report):
             stale.unlink(missing_ok=True)
-        save_at = self.seconds + CHECKPOINT_SECONDS
+        save_at = self.seconds + (CHECKPOINT_SECONDS if self.job.steps else 0)
         with _interrupts() as interrupted:
             while not (ledger.spent or ledger.reached):
                 self._advance(folder, display)
@@ -149,8 +149,9 @@ class Loop:
                 raise RunFailed(f"Training diverged at step {job.steps:,} ({name} is not finite). Lower learning_rate.")
             ledger.note(name, value)
         # The quicker of the last two chunks, so that one that compiled does not mislead.
-        took, self._chunk_seconds = self._chunk_seconds, self.seconds - start
-        self._step_seconds = min(took, self._chunk_seconds) / (job.steps - steps)
+        before, self._last_chunk = self._last_chunk, self.seconds - start
+        self._chunk_seconds = min(before, self._last_chunk)
+        self._step_seconds = self._chunk_seconds / (job.steps - steps)
 
         progress, start = self._progress(), self.seconds
         ledger.spent = progress >= 1

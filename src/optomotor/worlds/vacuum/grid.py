@@ -29,7 +29,7 @@ NEIGHBOURS = np.array([[_NUMBERS.get((r + dr, c + dc), n) for dr, dc in MOVES] f
 
 @dataclasses.dataclass(frozen=True)
 class VacuumGrid(World):
-    """Three dirty squares pay 10 each, and a step costs 1. The observation is one of 208 states."""
+    """Three dirty squares pay 10 each, and a step costs 1. The observation is one of 200 states."""
 
     slip: float = setting(0.1, "The chance that the robot goes a random way.", 0, 1)
 

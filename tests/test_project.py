@@ -1,0 +1,30 @@
+"""The docs' Python runs, and imports point the way that the architecture says."""
+
+import ast
+import re
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+LAYERS = ["__main__", "cli", "__init__", "api", "runs", "control", "worlds", "nets"]
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/worlds.md"])
+def test_the_python_in_the_docs_runs(page):
+    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
+    names = {"__name__": "__main__"}
+    exec(code, names)
+    assert names["run"].reached
+
+
+def test_imports_point_down():
+    def depth(name):
+        return LAYERS.index(name) if name in LAYERS else len(LAYERS)
+
+    package = ROOT / "src" / "optomotor"
+    for file in package.rglob("*.py"):
+        own = file.relative_to(package).parts[0].removesuffix(".py")
+        for node in ast.walk(ast.parse(file.read_text("utf-8"))):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("optomotor."):
+                assert depth(node.module.split(".")[1]) >= depth(own), f"{file} imports {node.module}"
