@@ -19,8 +19,6 @@ CartPole-v1 --algo reinforce --target 475
 LunarLander-v3
 BipedalWalker-v3 --target 300 --minutes 10
 MountainCarContinuous-v0 --target 90 --minutes 2
-Blackjack-v1 --set episodes=20000
-Taxi-v4 --set episodes=2000
 CartPole-v1 --algo es --target 475
 vacuum --algo es --minutes 2
 breakout --algo dqn --minutes 3

@@ -21,10 +21,15 @@ ZOO = {  # From RL Baselines3 Zoo's ppo.yml.
 # Optomotor's defaults, as far as Stable-Baselines3 has them. It has no rising discount, so each task
 # gets the end of the range that suits it.
 OURS = {"n_envs": 16, "n_timesteps": 1_000_000, "normalize": True, "n_steps": 64, "batch_size": 128,
-        "n_epochs": 10, "learning_rate": 1e-3, "gae_lambda": 0.95, "clip_range": 0.25,
+        "n_epochs": 10, "learning_rate": 1.5e-3, "clip_range": 0.3,
         "policy_kwargs": {"activation_fn": "ReLU"}}
 # fmt: on
-GAMMA = {"CartPole-v1": 0.98, "Acrobot-v1": 0.98, "Pendulum-v1": 0.95, "LunarLander-v3": 0.995}
+VIEW = {
+    "CartPole-v1": {"gamma": 0.98, "gae_lambda": 0.97},
+    "Acrobot-v1": {"gamma": 0.98, "gae_lambda": 0.97},
+    "Pendulum-v1": {"gamma": 0.95, "gae_lambda": 0.95},
+    "LunarLander-v3": {"gamma": 0.995, "gae_lambda": 0.97},
+}
 
 ratios = []
 for task in sys.argv[1:] or TARGETS:
@@ -35,7 +40,7 @@ for task in sys.argv[1:] or TARGETS:
     cold = show("Optomotor, empty cache", [ours(task, *target, "--seed", seed, cold=True) for seed in SEEDS])
     rivals = {
         f"SB3, {label} settings": {"library": "stable_baselines3", "algo": "PPO", "settings": settings}
-        for label, settings in (("our", OURS | {"gamma": GAMMA[task]}), ("Zoo's", ZOO[task]))
+        for label, settings in (("our", OURS | VIEW[task]), ("Zoo's", ZOO[task]))
     }
     best = best_peer(rivals, task, TARGETS[task], SEEDS, limit=120)
     print(f"  {best / warm:.2f} times as fast; {best / cold:.2f} with an empty cache")

@@ -1,5 +1,8 @@
-"""Policies on small tasks beside the optimum from value iteration. Returns are exact, not sampled."""
+"""Exact returns on small tasks, beside the optimum from value iteration: tables.py [ALGO...]"""
 
+import functools
+import itertools
+import sys
 import tempfile
 
 import gymnasium as gym
@@ -49,10 +52,39 @@ def expected_return(task: str, model: optomotor.Model | None = None) -> float:
     return float(first @ values)
 
 
-for task in ("vacuum-grid", "FrozenLake-v1", "CliffWalking-v1", "Taxi-v4"):
-    found = []
-    for seed in range(3):
-        with tempfile.TemporaryDirectory() as folder:
-            wall = ours(task, "--algo", "q-table", "--seed", seed, out=folder)["wall"]
-            found.append(f"{expected_return(task, optomotor.load(folder)):.4g} in {wall:.1f} s")
-    print(f"{task}: optimum {expected_return(task):.4g}; q-table {', '.join(found)}", flush=True)
+def blackjack_return(model: optomotor.Model | None = None) -> float:
+    """The same for Blackjack-v1, whose deck is endless and where a natural beats any other 21."""
+    cards = (*range(1, 11), 10, 10, 10)
+
+    def total(hard: int, ace: bool) -> int:
+        return hard + 10 * (ace and hard <= 11)
+
+    @functools.cache
+    def stick(player: int, hard: int, ace: bool) -> float:
+        if (dealer := total(hard, ace)) < 17:
+            return float(np.mean([stick(player, hard + card, ace or card == 1) for card in cards]))
+        return 1.0 if dealer > 21 else float(np.sign(player - dealer))
+
+    @functools.cache
+    def value(hard: int, ace: bool, shown: int, natural: bool) -> float:
+        if hard > 21:
+            return -1.0
+        stay = 1 - {1: 4 / 13, 10: 1 / 13}.get(shown, 0) if natural else stick(total(hard, ace), shown, shown == 1)
+        hit = np.mean([value(hard + card, ace or card == 1, shown, False) for card in cards])
+        seen = total(hard, ace), shown, int(total(hard, ace) > hard)
+        return float((stay, hit)[model.predict(seen)] if model else max(stay, hit))
+
+    deals = itertools.product(cards, repeat=3)
+    return float(np.mean([value(a + b, 1 in (a, b), shown, {a, b} == {1, 10}) for a, b, shown in deals]))
+
+
+RUNS = {"q-table": ("vacuum-grid", "FrozenLake-v1", "CliffWalking-v1", "Taxi-v4"), "ppo": ("Taxi-v4", "Blackjack-v1")}
+for algo in sys.argv[1:] or RUNS:
+    for task in RUNS[algo]:
+        exact = blackjack_return if task == "Blackjack-v1" else functools.partial(expected_return, task)
+        found = []
+        for seed in range(3):
+            with tempfile.TemporaryDirectory() as folder:
+                wall = ours(task, "--algo", algo, "--seed", seed, out=folder)["wall"]
+                found.append(f"{exact(optomotor.load(folder)):.4g} in {wall:.1f} s")
+        print(f"{task}: optimum {exact():.4g}; {algo} {', '.join(found)}", flush=True)

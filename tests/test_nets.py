@@ -9,7 +9,7 @@ from scipy import signal, special, stats
 
 from optomotor.control.descent import shuffled
 from optomotor.nets.heads import Categorical, Gaussian
-from optomotor.nets.layers import Conv
+from optomotor.nets.layers import Conv, Dense
 from optomotor.nets.network import Architecture
 from optomotor.nets.normaliser import Normaliser
 from optomotor.nets.policy import Policy
@@ -48,6 +48,14 @@ def test_a_gaussian_action_is_bounded_for_the_world_and_keeps_the_samples_probab
     assert actions.decode(np.asarray(sample))[0] == pytest.approx([10, 4])
     assert head.log_prob(means, sample, None)[0] == pytest.approx(stats.norm([0.5, 0], 2).logpdf([6.5, -0.2]).sum())
     assert head.entropy(means, None)[0] == pytest.approx(2 * stats.norm(0, 2).entropy())
+
+
+def test_a_thin_layers_gradients_are_those_of_a_matrix_product():
+    rng = np.random.default_rng(0)
+    layer, x = Dense(9, 2, 1.0, rng), jnp.asarray(rng.normal(size=(3, 5, 9)))
+    found = jax.grad(lambda layer, x: jnp.sin(layer(x)).sum(), (0, 1))(layer, x)
+    expected = jax.grad(lambda layer, x: jnp.sin(x @ layer.weight + layer.bias).sum(), (0, 1))(layer, x)
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), found, expected)
 
 
 @pytest.mark.parametrize(("size", "stride"), [(8, 4), (4, 2), (3, 1), (3, 2)])

@@ -5,7 +5,6 @@ The critic is a separate network that regresses on λ-returns, so the two learn 
 """
 
 import dataclasses
-import math
 from typing import Any, ClassVar, NamedTuple, Self
 
 import equinox as eqx
@@ -19,14 +18,22 @@ from optomotor.control.experience import Experience
 from optomotor.control.learner import Clock
 from optomotor.control.novelty import Novelty
 from optomotor.control.returns import advantages
-from optomotor.nets.heads import UNIT_ENTROPY
 from optomotor.nets.layers import Activation
 from optomotor.nets.network import Architecture, Network
 from optomotor.nets.normaliser import Inputs, Normaliser
 from optomotor.nets.policy import Policy
+from optomotor.nets.table import states_of
 from optomotor.settings import setting, with_defaults
 from optomotor.spaces import Spaces
 from optomotor.worlds.interface import Source, Transition
+
+# Schedules that count rollouts, so that they need no budget.
+RAMP = 12
+"""After this many, 1 − γ has halved."""
+RUSH = 150
+"""After this many, rollouts and minibatches grow."""
+CALMING = 300
+"""After this many, the limit on KL and the spread that earns an entropy bonus have fallen by √2."""
 
 
 class Units(NamedTuple):
@@ -45,6 +52,19 @@ class State(NamedTuple):
     brake: np.ndarray
     """The share of the learning rate that keeps the actor's steps under `max_kl`."""
     novelty: Novelty
+
+
+class Plan(NamedTuple):
+    """What the schedules say for one update."""
+
+    size: int
+    gamma: float
+    actor_rate: float
+    critic_rate: float
+    clip: float
+    max_kl: float
+    entropy: float
+    least_spread: float
 
 
 class Samples(NamedTuple):
@@ -70,19 +90,16 @@ class PPO:
     critic_learning_rate: float = setting(None, "Adam's largest step for the critic.", 0, 1)
     gamma: float = setting(0.995, "The discount.", 0, 1)
     first_gamma: float = setting(0.95, "The discount starts here, if that is lower, and rises to gamma.", 0, 1)
-    gae_lambda: float = setting(0.95, "0 trusts the critic after one step; 1 waits for the rewards.", 0, 1)
+    gae_lambda: float = setting(None, "0 trusts the critic after one step; 1 waits for the rewards.", 0, 1)
     clip: float = setting(0.3, "How far a probability ratio may move from 1 and still gain.", 0.001, 10)
     max_kl: float = setting(0.04, "The actor slows down when an update changes it by more.", 1e-6, 1e6)
-    entropy: float = setting(None, "The weight of the bonus for keeping options open.", 0, 10)
+    entropy: float = setting(0.05, "The weight of the bonus for keeping options open.", 0, 10)
     std: float = setting(0.8, "A Gaussian policy's first spread, where the bounds are ±1.", 0.001, 10)
-    least_std: float = setting(0.45, "A Gaussian policy gets the entropy bonus only below this spread.", 1e-6, 10)
-    smoothing: float = setting(0.3, "Correlation of a Gaussian policy's noise from step to step.", 0, 0.999)
+    least_spread: float = setting(None, "The bonus stops at this std, or share of the most entropy.", 1e-6, 10)
     novelty: bool = setting(True, "Reward new states while the task's reward says nothing about them.")
     hidden: tuple[int, ...] = setting(None, "Widths of the hidden layers.", 1, 16_384)
     activation: Activation = setting("relu", "The hidden layers' non-linearity.")
     layer_norm: bool = setting(None, "Normalise each hidden layer.")
-    rush: float = setting(100.0, "", 0, 1e9)
-    ramp: float = setting(12.0, "", 0, 1e9)
 
     @staticmethod
     def objection(spaces: Spaces) -> str | None:
@@ -90,19 +107,24 @@ class PPO:
 
     def fitted(self, source: Source) -> Self:
         spaces = source.spaces
+        if spaces.tabular and len(states_of(spaces)) == 1:
+            # Numbered states have nothing in common to generalise over: with no hidden layer, each has its own weights.
+            self = with_defaults(self, hidden=(), epochs=4, growth=1, learning_rate=0.01, critic_learning_rate=0.01)
         if spaces.images:
             self = with_defaults(self, epochs=3, batch_size=128, growth=1, hidden=(256,), layer_norm=False)
             self = with_defaults(self, copies=16, learning_rate=5e-4, critic_learning_rate=5e-4)
         elif source.compiled:
             self = with_defaults(self, copies=64, horizon=64, epochs=2, batch_size=512, growth=1)
             self = with_defaults(self, learning_rate=3e-3)
-        self = with_defaults(self, copies=16, epochs=10, batch_size=128, growth=4)
+        if spaces.actions.continuous or spaces.tabular or spaces.images:
+            self = with_defaults(self, first_gamma=0.97, gae_lambda=0.95, least_spread=0.45)
+        self = with_defaults(self, first_gamma=0.98, gae_lambda=0.97, least_spread=0.25)
+        self = with_defaults(self, copies=16, epochs=10, batch_size=128, growth=8)
         return with_defaults(
             self,
             horizon=max(1024 // self.copies, 16),
             learning_rate=1.5e-3,
             critic_learning_rate=3e-3,
-            entropy=0.03 if spaces.actions.continuous else 0.005,
             hidden=(64, 64),
             layer_norm=True,
         )
@@ -131,58 +153,47 @@ class PPO:
     def policy(self, state: State) -> Policy:
         return Policy(state.normaliser, *state.actor.weights)
 
-    def advance(self, state: State, world: Experience, rng: np.random.Generator, clock: Clock) -> tuple[State, Metrics]:
-        policy, rollouts = self.policy(state), clock.steps / (self.copies * self.horizon)
-        size = self.growth if rollouts >= self.rush else 1
-        noise = policy.noise(rng, (self.horizon * size, self.copies))
-        if policy.spaces.actions.continuous:
-            noise = smoothed(noise, self.smoothing)
-        novelty, rollout = state.novelty.shaped(world.rollout(policy, noise), state.normaliser, rng)
+    def plan(self, clock: Clock, brake: float, novelty: float) -> Plan:
+        rollouts = clock.steps / (self.copies * self.horizon)
+        calm, cooldown = (1 + rollouts / CALMING) ** -0.5, clock.cooldown(0.7)
+        return Plan(
+            size=self.growth if rollouts >= RUSH else 1,
+            gamma=min(self.gamma, 1 - (1 - self.first_gamma) / (1 + rollouts / RAMP)),
+            actor_rate=self.learning_rate * min(brake, cooldown),
+            critic_rate=self.critic_learning_rate * cooldown,
+            clip=self.clip,
+            max_kl=self.max_kl * calm,
+            entropy=self.entropy * cooldown * (1 + 3 * novelty),
+            least_spread=max(self.least_spread * calm, 0.9 * novelty),
+        )
 
-        # A short view is learnt from few samples, and leads the way for the long one.
-        gamma = min(self.gamma, 1 - (1 - self.first_gamma) / (1 + rollouts / self.ramp))
+    def advance(self, state: State, world: Experience, rng: np.random.Generator, clock: Clock) -> tuple[State, Metrics]:
+        policy = self.policy(state)
+        plan, images = self.plan(clock, float(state.brake), state.novelty.weight), bool(policy.spaces.images)
+        rollout = world.rollout(policy, policy.noise(rng, (self.horizon * plan.size, self.copies)))
+        novelty, rollout = state.novelty.shaped(rollout, state.normaliser, rng)
         normaliser, critic, units, samples, targets, explained = self.assess(
-            policy, state.critic.weights, state.units, rollout, gamma
+            policy, state.critic, state.units, rollout, plan.gamma
         )
-        calm = (1 + rollouts / 300) ** -0.5
-        cooldown = clock.cooldown(0.7)
-        actor_rate = self.learning_rate * min(float(state.brake), cooldown)
-        actions = policy.spaces.actions
-        enough = actions.size * (UNIT_ENTROPY + math.log(self.least_std * calm)) if actions.continuous else math.inf
-        rows = shuffled(rng, len(targets), self.batch_size * size, self.epochs)
-        images = bool(policy.spaces.images)
+        rows = shuffled(rng, len(targets), self.batch_size * plan.size, self.epochs)
         (actor, acted), (critic, judged) = side_by_side(
-            lambda: over_minibatches(
-                actor_step,
-                state.actor,
-                samples,
-                rows,
-                (actor_rate, self.clip, self.entropy * cooldown, enough),
-                images,
-            ),
-            lambda: over_minibatches(
-                critic_step,
-                state.critic.with_weights(critic),
-                (samples.inputs, targets),
-                rows,
-                self.critic_learning_rate * cooldown,
-                images,
-            ),
+            lambda: over_minibatches(actor_step, state.actor, samples, rows, plan, images),
+            lambda: over_minibatches(critic_step, critic, (samples.inputs, targets), rows, plan, images),
         )
-        excess = float(np.asarray(acted["kl"]).mean()) / (self.max_kl * calm**2)
+        excess = float(np.asarray(acted["kl"]).mean()) / plan.max_kl
         brake = np.clip(state.brake * np.clip((excess + 1e-9) ** -0.5, 0.6, 1.2), 0.02, 1.0)
-        logged = {"explained_variance": explained, "learning_rate": actor_rate, "novelty": novelty.weight}
+        logged = {"explained_variance": explained, "learning_rate": plan.actor_rate, "novelty": novelty.weight}
         return State(normaliser, actor, critic, units, brake, novelty), {**acted, **judged, **logged}
 
     @compiled
-    def assess(self, policy: Policy, critic: Network, units: Units, rollout: Transition, gamma: float) -> Any:
+    def assess(self, policy: Policy, critic: Trained, units: Units, rollout: Transition, gamma: float) -> Any:
         """Turn a rollout into samples for the actor and targets for the critic."""
         as_acted = policy.normaliser(rollout.observation)
         log_prob = policy.head.log_prob(policy.network(as_acted), rollout.action, as_acted.mask)
         normaliser = policy.normaliser.updated(rollout.observation)
         inputs = normaliser(rollout.observation)
-        values = units.mean + units.std * critic(inputs)[..., 0]
-        next_values = units.mean + units.std * critic(normaliser(rollout.next_observation))[..., 0]
+        values = units.mean + units.std * critic.weights(inputs)[..., 0]
+        next_values = units.mean + units.std * critic.weights(normaliser(rollout.next_observation))[..., 0]
 
         # An untrained critic starts from the constant that fits the first rollout best.
         kept = gamma * ~rollout.terminated
@@ -193,21 +204,23 @@ class PPO:
             rollout.reward, values, next_values, rollout.terminated, rollout.truncated, gamma, self.gae_lambda
         )
         returns = values + advantage
-        critic, units = rescaled(critic, units, returns)
+        network, units = rescaled(critic.weights, units, returns)
+        critic = critic.with_weights(network)
         samples = Samples(inputs, rollout.action, log_prob, standardised(advantage, jnp.abs(returns).mean()))
         explained = 1 - advantage.var() / (returns.var() + 1e-30)
         return normaliser, critic, units, *flattened((samples, (returns - units.mean) / units.std)), explained
 
 
-def actor_loss(weights: Any, samples: Samples, context: Any) -> tuple[jax.Array, Metrics]:
-    (network, head), (clip, entropy_weight, enough), mask = weights, context, samples.inputs.mask
+def actor_loss(weights: Any, samples: Samples, plan: Plan) -> tuple[jax.Array, Metrics]:
+    (network, head), clip, mask = weights, plan.clip, samples.inputs.mask
     outputs = network(samples.inputs)
     log_ratio = jnp.clip(head.log_prob(outputs, samples.action, mask) - samples.log_prob, -20, 20)
     ratio = jnp.exp(log_ratio)
     gain = jnp.minimum(ratio * samples.advantage, jnp.clip(ratio, 1 - clip, 1 + clip) * samples.advantage)
-    entropy = head.entropy(outputs, mask).mean()
-    loss = -gain.mean() - entropy_weight * jnp.minimum(entropy, enough) + 0.1 * head.penalty(outputs, mask).mean()
-    return loss, {"entropy": entropy, "kl": (ratio - 1 - log_ratio).mean()}
+    entropy = head.entropy(outputs, mask)
+    bonus = plan.entropy * jnp.minimum(entropy, head.entropy_at(plan.least_spread, mask)).mean()
+    loss = -gain.mean() - bonus + 0.1 * head.penalty(outputs, mask).mean()
+    return loss, {"entropy": entropy.mean(), "kl": (ratio - 1 - log_ratio).mean()}
 
 
 def critic_loss(critic: Network, inputs: Inputs, targets: jax.Array) -> tuple[jax.Array, Metrics]:
@@ -215,12 +228,12 @@ def critic_loss(critic: Network, inputs: Inputs, targets: jax.Array) -> tuple[ja
     return loss, {"value_loss": loss}
 
 
-def actor_step(actor: Trained, samples: Samples, context: Any) -> tuple[Trained, Metrics]:
-    return actor.descended(context[0], actor_loss, samples, context[1:])
+def actor_step(actor: Trained, samples: Samples, plan: Plan) -> tuple[Trained, Metrics]:
+    return actor.descended(plan.actor_rate, actor_loss, samples, plan)
 
 
-def critic_step(critic: Trained, batch: Any, learning_rate: Any) -> tuple[Trained, Metrics]:
-    return critic.descended(learning_rate, critic_loss, *batch)
+def critic_step(critic: Trained, batch: Any, plan: Plan) -> tuple[Trained, Metrics]:
+    return critic.descended(plan.critic_rate, critic_loss, *batch)
 
 
 def rescaled(critic: Network, units: Units, returns: jax.Array) -> tuple[Network, Units]:
@@ -238,11 +251,3 @@ def rescaled(critic: Network, units: Units, returns: jax.Array) -> tuple[Network
 def standardised(advantage: jax.Array, size_of_returns: jax.Array) -> jax.Array:
     """Zero mean and unit variance, unless all that is left of the advantages is rounding error."""
     return (advantage - advantage.mean()) / (advantage.std() + 1e-4 * size_of_returns + 1e-30)
-
-
-def smoothed(noise: np.ndarray, correlation: float) -> np.ndarray:
-    """Still standard normal at each step, but drifting, so that a body is pushed and not just shaken."""
-    noise = noise.copy()
-    for time in range(1, len(noise)):
-        noise[time] = correlation * noise[time - 1] + (1 - correlation**2) ** 0.5 * noise[time]
-    return noise

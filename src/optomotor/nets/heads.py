@@ -56,6 +56,10 @@ class Categorical(eqx.Module):
         log_probs = jax.nn.log_softmax(self._logits(outputs, mask))
         return -(jnp.exp(log_probs) * log_probs).sum((-2, -1))
 
+    def entropy_at(self, spread: ArrayLike, mask: Array | None) -> Array:
+        """That share of the entropy of choosing evenly among the allowed actions."""
+        return self.entropy(jnp.zeros(self.actions.outputs if mask is None else mask.shape), mask) * spread
+
     def penalty(self, outputs: Float[Array, "*batch outputs"], mask: Array | None) -> Array:
         """−log P(an allowed action) without the mask, so the policy also behaves when it is given none."""
         if mask is None:
@@ -103,6 +107,9 @@ class Gaussian(eqx.Module):
     def entropy(self, outputs: Float[Array, "*batch controls"], mask: None) -> Float[Array, "*batch"]:
         total = jnp.sum(self.log_std + UNIT_ENTROPY)
         return jnp.broadcast_to(total, outputs.shape[:-1])
+
+    def entropy_at(self, spread: ArrayLike, mask: None) -> Array:
+        return (UNIT_ENTROPY + jnp.log(spread)) * np.size(self.log_std)
 
     def penalty(self, outputs: Float[Array, "*batch controls"], mask: None) -> Array:
         """Far past the bounds every sample is the same action, and no gradient would lead back."""

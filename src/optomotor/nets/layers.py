@@ -39,7 +39,24 @@ class Dense(eqx.Module):
         self.bias = np.zeros(outputs, np.float32)
 
     def __call__(self, x: Float[Array, "*batch inputs"]) -> Float[Array, "*batch outputs"]:
-        return x @ self.weight + self.bias
+        inputs, outputs = np.shape(self.weight)
+        return (_thin_product(x, self.weight) if outputs <= 4 < inputs else x @ self.weight) + self.bias
+
+
+@jax.custom_vjp
+def _thin_product(x: Array, weight: ArrayLike) -> Array:
+    """x @ weight for a few outputs. As matrix products, its two gradients take a fifth of a small network's update."""
+    return x @ weight
+
+
+def _thin_gradients(operands: tuple[Array, Array], slope: Array) -> tuple[Array, Array]:
+    x, weight = operands
+    by_x = sum((slope[..., i, None] * weight[:, i] for i in range(weight.shape[1])), jnp.zeros_like(x))
+    by_weight = slope.reshape(-1, slope.shape[-1]).T @ x.reshape(-1, x.shape[-1])
+    return by_x, jax.lax.optimization_barrier(by_weight).T
+
+
+_thin_product.defvjp(lambda x, weight: (x @ weight, (x, weight)), _thin_gradients)
 
 
 class Conv(eqx.Module):
