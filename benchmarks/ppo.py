@@ -20,16 +20,16 @@ ZOO = {  # From RL Baselines3 Zoo's ppo.yml.
 }
 # Optomotor's defaults, as far as Stable-Baselines3 has them. It has no rising discount, so each task
 # gets the end of the range that suits it.
-OURS = {"n_envs": 16, "n_timesteps": 1_000_000, "normalize": True, "n_steps": 64, "batch_size": 128,
-        "n_epochs": 10, "learning_rate": 1.5e-3, "clip_range": 0.3,
-        "policy_kwargs": {"activation_fn": "ReLU"}}
-# fmt: on
-VIEW = {
-    "CartPole-v1": {"gamma": 0.98, "gae_lambda": 0.97},
-    "Acrobot-v1": {"gamma": 0.98, "gae_lambda": 0.97},
-    "Pendulum-v1": {"gamma": 0.95, "gae_lambda": 0.95},
-    "LunarLander-v3": {"gamma": 0.995, "gae_lambda": 0.97},
+SHARED = {"n_envs": 16, "n_timesteps": 1_000_000, "normalize": True, "n_steps": 64, "batch_size": 128,
+          "learning_rate": 1.5e-3, "policy_kwargs": {"activation_fn": "ReLU"}}
+DISCRETE = SHARED | {"n_epochs": 6, "clip_range": 0.2, "gae_lambda": 0.97}
+OURS = {
+    "CartPole-v1": DISCRETE | {"gamma": 0.985},
+    "Acrobot-v1": DISCRETE | {"gamma": 0.985},
+    "Pendulum-v1": SHARED | {"n_epochs": 10, "clip_range": 0.3, "gamma": 0.95},
+    "LunarLander-v3": DISCRETE | {"gamma": 0.995},
 }
+# fmt: on
 
 ratios = []
 for task in sys.argv[1:] or TARGETS:
@@ -40,7 +40,7 @@ for task in sys.argv[1:] or TARGETS:
     cold = show("Optomotor, empty cache", [ours(task, *target, "--seed", seed, cold=True) for seed in SEEDS])
     rivals = {
         f"SB3, {label} settings": {"library": "stable_baselines3", "algo": "PPO", "settings": settings}
-        for label, settings in (("our", OURS | VIEW[task]), ("Zoo's", ZOO[task]))
+        for label, settings in (("our", OURS[task]), ("Zoo's", ZOO[task]))
     }
     best = best_peer(rivals, task, TARGETS[task], SEEDS, limit=120)
     print(f"  {best / warm:.2f} times as fast; {best / cold:.2f} with an empty cache")

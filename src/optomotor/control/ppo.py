@@ -89,10 +89,10 @@ class PPO:
     learning_rate: float = setting(None, "Adam's largest step for the actor.", 0, 1)
     critic_learning_rate: float = setting(None, "Adam's largest step for the critic.", 0, 1)
     gamma: float = setting(0.995, "The discount.", 0, 1)
-    first_gamma: float = setting(0.95, "The discount starts here, if that is lower, and rises to gamma.", 0, 1)
+    first_gamma: float = setting(None, "The discount starts here, if that is lower, and rises to gamma.", 0, 1)
     gae_lambda: float = setting(None, "0 trusts the critic after one step; 1 waits for the rewards.", 0, 1)
-    clip: float = setting(0.3, "How far a probability ratio may move from 1 and still gain.", 0.001, 10)
-    max_kl: float = setting(0.04, "The actor slows down when an update changes it by more.", 1e-6, 1e6)
+    clip: float = setting(None, "How far a probability ratio may move from 1 and still gain.", 0.001, 10)
+    max_kl: float = setting(None, "The actor slows down when an update changes it by more.", 1e-6, 1e6)
     entropy: float = setting(0.05, "The weight of the bonus for keeping options open.", 0, 10)
     std: float = setting(0.8, "A Gaussian policy's first spread, where the bounds are ±1.", 0.001, 10)
     least_spread: float = setting(None, "The bonus stops at this std, or share of the most entropy.", 1e-6, 10)
@@ -107,27 +107,23 @@ class PPO:
 
     def fitted(self, source: Source) -> Self:
         spaces = source.spaces
-        if spaces.tabular and len(states_of(spaces)) == 1:
-            # Numbered states have nothing in common to generalise over: with no hidden layer, each has its own weights.
-            self = with_defaults(self, hidden=(), epochs=4, growth=1, learning_rate=0.01, critic_learning_rate=0.01)
         if spaces.images:
-            self = with_defaults(self, epochs=3, batch_size=128, growth=1, hidden=(256,), layer_norm=False)
-            self = with_defaults(self, copies=16, learning_rate=5e-4, critic_learning_rate=5e-4)
-        elif source.compiled:
-            self = with_defaults(self, copies=64, horizon=64, epochs=2, batch_size=512, growth=1)
-            self = with_defaults(self, learning_rate=3e-3)
-        if spaces.actions.continuous or spaces.tabular or spaces.images:
-            self = with_defaults(self, first_gamma=0.97, gae_lambda=0.95, least_spread=0.45)
-        self = with_defaults(self, first_gamma=0.98, gae_lambda=0.97, least_spread=0.25)
-        self = with_defaults(self, copies=16, epochs=10, batch_size=128, growth=8)
-        return with_defaults(
-            self,
-            horizon=max(1024 // self.copies, 16),
-            learning_rate=1.5e-3,
-            critic_learning_rate=3e-3,
-            hidden=(64, 64),
-            layer_norm=True,
-        )
+            self = with_defaults(self, copies=16, epochs=3, growth=1, hidden=(256,), layer_norm=False)
+            self = with_defaults(self, learning_rate=5e-4, critic_learning_rate=5e-4)
+        elif spaces.tabular and len(states_of(spaces)) == 1:
+            # Numbered states have nothing to generalise over. With no hidden layer, each has weights of its own.
+            self = with_defaults(self, hidden=(), epochs=4, growth=1, learning_rate=0.01, critic_learning_rate=0.01)
+        if source.compiled and not spaces.images:
+            # Steps cost less than updates, so each is used less.
+            self = with_defaults(self, copies=64, horizon=64, epochs=2, batch_size=512, growth=1, learning_rate=3e-3)
+        elif not (spaces.actions.continuous or spaces.tabular):
+            # One discrete action changes little, and its worth shows late: look further ahead, and move gently.
+            self = with_defaults(self, first_gamma=0.985, gae_lambda=0.97, least_spread=0.25)
+            self = with_defaults(self, epochs=6, clip=0.2, max_kl=0.015)
+        self = with_defaults(self, copies=16, epochs=10, batch_size=128, growth=8, clip=0.3, max_kl=0.04)
+        self = with_defaults(self, horizon=max(1024 // self.copies, 16), hidden=(64, 64), layer_norm=True)
+        self = with_defaults(self, first_gamma=0.95, gae_lambda=0.95, least_spread=0.45)
+        return with_defaults(self, learning_rate=1.5e-3, critic_learning_rate=3e-3)
 
     def usual_steps(self, source: Source) -> int:
         if source.spaces.images:

@@ -19,8 +19,8 @@ from optomotor.worlds.interface import Seeds, Source, Stream
 USUAL_EPISODES = 100
 REPORT_SECONDS = 3.5
 """About what the video and the report take."""
-FREE_CHECK_STEPS = 40_000
-"""Checks for a target may take this many steps more than training has."""
+FREE_CHECK_STEPS = 30_000
+"""Checks for a target may take this many steps, and 60% of those of training."""
 
 
 @dataclasses.dataclass
@@ -139,7 +139,7 @@ class ControlJob:
         near = record.recent_return is None or latest - first >= 0.8 * (target - first)
         wait = max(0.04 * self.steps, min((0.5 if near else 4) * cost, 0.25 * self.steps))
         waited = self.steps - record.checked_at >= wait
-        return progress >= 1 or (waited and record.check_steps + cost <= self.steps + allowance)
+        return progress >= 1 or (waited and record.check_steps + cost <= 0.6 * self.steps + allowance)
 
 
 def require_same_spaces(source: Source, saved: Any) -> None:
