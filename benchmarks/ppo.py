@@ -38,11 +38,12 @@ for task in sys.argv[1:] or TARGETS:
     ours(task, *target, "--seed", 99)  # Fills the compile cache.
     warm = show("Optomotor", [ours(task, *target, "--seed", seed) for seed in SEEDS])
     cold = show("Optomotor, empty cache", [ours(task, *target, "--seed", seed, cold=True) for seed in SEEDS])
+    # The likelier winner goes first, since its time is the limit for the other.
     rivals = {
         f"SB3, {label} settings": {"library": "stable_baselines3", "algo": "PPO", "settings": settings}
-        for label, settings in (("our", OURS[task]), ("Zoo's", ZOO[task]))
+        for label, settings in sorted({"Zoo's": ZOO[task], "our": OURS[task]}.items(), reverse=task != "Acrobot-v1")
     }
-    best = best_peer(rivals, task, TARGETS[task], SEEDS, limit=120)
+    best = best_peer(rivals, task, TARGETS[task], SEEDS, limit=60)
     print(f"  {best / warm:.2f} times as fast; {best / cold:.2f} with an empty cache")
     ratios.append(best / warm)
 print(f"Geometric mean: {statistics.geometric_mean(ratios):.2f} times as fast")

@@ -41,6 +41,13 @@ class Units(NamedTuple):
 
     mean: Any
     std: Any
+    """0 until there have been returns."""
+
+    def updated(self, returns: np.ndarray) -> "Units":
+        share, shift = 0.1 if self.std else 1.0, returns.mean(dtype=float) - self.mean
+        variance = (1 - share) * (float(self.std) ** 2 + share * shift**2) + share * returns.var(dtype=float)
+        mean = self.mean + share * shift
+        return Units(np.array(mean, np.float32), np.array(max(variance**0.5, 1e-3 * abs(mean)) + 1e-15, np.float32))
 
 
 class State(NamedTuple):
@@ -71,7 +78,7 @@ class Samples(NamedTuple):
     inputs: Inputs
     action: jax.Array
     log_prob: jax.Array
-    advantage: jax.Array
+    advantage: Any
 
 
 @floats_traced
@@ -168,43 +175,43 @@ class PPO:
         plan, images = self.plan(clock, float(state.brake), state.novelty.weight), bool(policy.spaces.images)
         rollout = world.rollout(policy, policy.noise(rng, (self.horizon * plan.size, self.copies)))
         novelty, rollout = state.novelty.shaped(rollout, state.normaliser, rng)
-        normaliser, critic, units, samples, targets, explained = self.assess(
-            policy, state.critic, state.units, rollout, plan.gamma
-        )
-        rows = shuffled(rng, len(targets), self.batch_size * plan.size, self.epochs)
+        normaliser, samples, returns = self.assess(policy, state.critic, state.units, rollout, plan.gamma)
+        rows = shuffled(rng, len(returns), self.batch_size * plan.size, self.epochs)
+        advantage, returns = np.asarray(samples.advantage), np.asarray(returns)
+        samples, units = samples._replace(advantage=standardised(advantage, returns)), state.units.updated(returns)
+
+        def fit_critic() -> tuple[Trained, Metrics]:
+            data = samples.inputs, (returns - units.mean) / units.std
+            return over_minibatches(critic_step, converted(state.critic, state.units, units), data, rows, plan, images)
+
         (actor, acted), (critic, judged) = side_by_side(
-            lambda: over_minibatches(actor_step, state.actor, samples, rows, plan, images),
-            lambda: over_minibatches(critic_step, critic, (samples.inputs, targets), rows, plan, images),
+            lambda: over_minibatches(actor_step, state.actor, samples, rows, plan, images), fit_critic
         )
         excess = float(np.asarray(acted["kl"]).mean()) / plan.max_kl
         brake = np.clip(state.brake * np.clip((excess + 1e-9) ** -0.5, 0.6, 1.2), 0.02, 1.0)
+        explained = 1 - advantage.var(dtype=float) / (returns.var(dtype=float) + 1e-30)
         logged = {"explained_variance": explained, "learning_rate": plan.actor_rate, "novelty": novelty.weight}
         return State(normaliser, actor, critic, units, brake, novelty), {**acted, **judged, **logged}
 
     @compiled
     def assess(self, policy: Policy, critic: Trained, units: Units, rollout: Transition, gamma: float) -> Any:
-        """Turn a rollout into samples for the actor and targets for the critic."""
-        as_acted = policy.normaliser(rollout.observation)
-        log_prob = policy.head.log_prob(policy.network(as_acted), rollout.action, as_acted.mask)
-        normaliser = policy.normaliser.updated(rollout.observation)
-        inputs = normaliser(rollout.observation)
-        values = units.mean + units.std * critic.weights(inputs)[..., 0]
-        next_values = units.mean + units.std * critic.weights(normaliser(rollout.next_observation))[..., 0]
+        """Turn a rollout into samples for the actor and returns for the critic."""
+        steps = flattened(rollout)
+        as_acted = policy.normaliser(steps.observation)
+        log_prob = policy.head.log_prob(policy.network(as_acted), steps.action, as_acted.mask)
+        normaliser = policy.normaliser.updated(steps.observation)
+        inputs, following = normaliser(steps.observation), normaliser(steps.next_observation)
 
         # An untrained critic starts from the constant that fits the first rollout best.
-        kept = gamma * ~rollout.terminated
-        level = rollout.reward.mean() / jnp.maximum((1 - kept).mean(), 1e-3) * (units.std == 0)
-        values, next_values = values + level, next_values + level
-
+        first = steps.reward.mean() / jnp.maximum((1 - gamma * ~steps.terminated).mean(), 1e-3)
+        level = jnp.where(units.std == 0, first, units.mean)
+        values, next_values = (
+            level + units.std * critic.weights(x).reshape(rollout.reward.shape) for x in (inputs, following)
+        )
         advantage = advantages(
             rollout.reward, values, next_values, rollout.terminated, rollout.truncated, gamma, self.gae_lambda
         )
-        returns = values + advantage
-        network, units = rescaled(critic.weights, units, returns)
-        critic = critic.with_weights(network)
-        samples = Samples(inputs, rollout.action, log_prob, standardised(advantage, jnp.abs(returns).mean()))
-        explained = 1 - advantage.var() / (returns.var() + 1e-30)
-        return normaliser, critic, units, *flattened((samples, (returns - units.mean) / units.std)), explained
+        return normaliser, Samples(inputs, steps.action, log_prob, advantage.ravel()), (values + advantage).ravel()
 
 
 def actor_loss(weights: Any, samples: Samples, plan: Plan) -> tuple[jax.Array, Metrics]:
@@ -232,18 +239,16 @@ def critic_step(critic: Trained, batch: Any, plan: Plan) -> tuple[Trained, Metri
     return critic.descended(plan.critic_rate, critic_loss, *batch)
 
 
-def rescaled(critic: Network, units: Units, returns: jax.Array) -> tuple[Network, Units]:
-    """Move the units toward these returns, and the last layer so that no value changes (Pop-Art)."""
-    first = units.std == 0
-    share, shift = jnp.where(first, 1.0, 0.1), returns.mean() - units.mean
-    variance = (1 - share) * (jnp.square(units.std) + share * jnp.square(shift)) + share * returns.var()
-    mean = units.mean + share * shift
-    std = jnp.maximum(jnp.sqrt(variance), 1e-3 * jnp.abs(mean)) + 1e-15
-    weight = critic.output.weight * jnp.where(first, 1.0, units.std / std)
-    bias = jnp.where(first, 0.0, (critic.output.bias * units.std + units.mean - mean) / std)
-    return eqx.tree_at(lambda net: (net.output.weight, net.output.bias), critic, (weight, bias)), Units(mean, std)
+def converted(critic: Trained, old: Units, new: Units) -> Trained:
+    """With its last layer changed so that its values are the same in the new units (Pop-Art)."""
+    if not old.std:
+        return critic
+    network = critic.weights
+    weight = network.output.weight * (old.std / new.std)
+    bias = (network.output.bias * old.std + old.mean - new.mean) / new.std
+    return critic.with_weights(eqx.tree_at(lambda net: (net.output.weight, net.output.bias), network, (weight, bias)))
 
 
-def standardised(advantage: jax.Array, size_of_returns: jax.Array) -> jax.Array:
+def standardised(advantage: np.ndarray, returns: np.ndarray) -> np.ndarray:
     """Zero mean and unit variance, unless all that is left of the advantages is rounding error."""
-    return (advantage - advantage.mean()) / (advantage.std() + 1e-4 * size_of_returns + 1e-30)
+    return (advantage - advantage.mean()) / (advantage.std() + 1e-4 * np.abs(returns).mean() + 1e-30)
