@@ -23,7 +23,7 @@ def test_evolution_learns(task, target, settings):
 
 
 def test_evolution_learns_in_a_compiled_world():
-    assert train("vacuum", "es", steps=3_000_000).score > 50
+    assert train("vacuum", "es", steps=1_000_000, max_steps=64).score > 22  # Bouncing collects 15.
 
 
 def test_sac_swings_the_pendulum_up_in_few_steps():

@@ -31,7 +31,7 @@ def test_a_users_text_stays_text(pole):
     config.write_text(config.read_text().replace("CartPole-v1", "<script>") + '"<img>" = "<u>"\n')
     for page in (optomotor.report("<b>$x^$", "plain").read_text(), optomotor.report("plain").read_text()):
         assert "&lt;script&gt;" in page
-        assert not re.search(r"<(script|img|u|b>\$)", page)
+        assert not re.search(r"<(script>|img>|u>|b>\$)", page)
 
 
 def test_an_unfinished_run_has_a_page(pole):

@@ -35,7 +35,7 @@ def q_of(model, observation):
         ("q-table", {"steps": 10_000}),
         ("q-table", {"steps": 10_000, "method": "monte-carlo"}),
         ("dqn", {"steps": 5_000, **QUICK}),
-        ("pqn", {"steps": 30_000}),
+        ("pqn", {"steps": 50_000}),
     ],
 )
 def test_truncation_bootstraps_and_termination_does_not(algo, settings, terminates, length, value):

@@ -90,13 +90,13 @@ def train(
     if out:
         Folder(out).require_free()
     with _opened(task, asked) as source:
-        from optomotor.runs import training
+        from optomotor.runs import planning, training
 
-        full, learner = training.fitted(asked, source)
+        full, learner = planning.fitted(asked, source)
         job = training.ControlJob(source, learner, full.seed)
         folder = Folder(out) if out else Folder.unused(source.name, learner.name)
         with folder.created(full), _how_to_resume(folder, full):
-            return Run(training.train_and_report(training.Loop(job, full, started), job, folder, quiet, {}))
+            return Run(training.train_and_report(training.Loop(job, full, started), job, folder, quiet, resumed=False))
 
 
 def resume(
@@ -119,17 +119,17 @@ def resume(
         if task is not None and not is_users_code(str(saved.task)) and task_name(task) != saved.task:
             raise BadInput(f"{folder.path} is a run on {saved.task}, and can resume on no other task.")
         with _opened(_saved_task(saved) if task is None else task, saved) as source:
-            from optomotor.runs import training
+            from optomotor.runs import planning, training
 
-            full, learner = training.fitted(asked, source)
+            full, learner = planning.fitted(asked, source)
             job = training.ControlJob(source, learner, full.seed)
             loop = training.Loop(job, full, started)
             loop.restore(folder)
-            folder.read_metrics()
-            loop.config = training.extended(saved, loop, job, bool(steps or minutes), target is not None)
+            folder.read_metrics(), folder.read_result()  # Damage is found before anything changes.
+            loop.config = planning.extended(saved, loop, job, bool(steps or minutes), target is not None)
             write_text(folder.config, loop.config.as_toml())
             with _how_to_resume(folder, saved):
-                return Run(training.train_and_report(loop, job, folder, quiet, {"resumed_at": job.steps}))
+                return Run(training.train_and_report(loop, job, folder, quiet, resumed=True))
 
 
 def eval(

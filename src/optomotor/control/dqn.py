@@ -95,7 +95,6 @@ class DQN:
     hidden: tuple[int, ...] = setting(None, "Widths of the hidden layers.", 1, 16_384)
     layer_norm: bool = setting(None, "Normalise each hidden layer.")
     convolutions: Convolutions = setting(None, "The encoder for images.")
-    um: float = setting(30.0, "", 0, 1e9)
 
     objection = staticmethod(q_values.needs_one_choice)
 
@@ -140,7 +139,7 @@ class DQN:
         noise = q_values.exploring(state.head, rng, (self.horizon, self.copies), epsilon, self.hold)
         rollout = world.rollout(self.policy(state), noise)
         unit = q_values.reward_unit(state.unit, rollout.reward)
-        head = q_values.in_units(state.head, unit * (1 if state.normaliser.spaces.images else self.um))
+        head = q_values.in_units(state.head, unit, state.normaliser.spaces)
         state = state._replace(normaliser=state.normaliser.updated(rollout.observation), head=head, unit=unit)
         if self.replay:
             state.replay.add(rollout, world.broken_off)

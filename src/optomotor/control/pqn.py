@@ -82,7 +82,7 @@ class PQN:
         noise = q_values.exploring(state.head, rng, (self.horizon, self.copies), epsilon, hold=not images)
         rollout = world.rollout(self.policy(state), noise)
         unit = q_values.reward_unit(state.unit, rollout.reward)
-        state = state._replace(head=q_values.in_units(state.head, unit * (1 if images else 10)), unit=unit)
+        state = state._replace(head=q_values.in_units(state.head, unit, state.normaliser.spaces), unit=unit)
 
         normaliser, goals = self.targets(self.policy(state), rollout._replace(observation=()))
         samples = flattened(jax.tree.map(np.asarray, (rollout.observation, rollout.action, goals)))

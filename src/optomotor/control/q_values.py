@@ -78,5 +78,7 @@ def reward_unit(unit: Any, rewards: Any) -> np.ndarray:
     return np.array(np.sqrt(np.square(rewards).sum() / max(np.count_nonzero(rewards), 1)), np.float32)
 
 
-def in_units(head: Any, unit: Any) -> Any:
+def in_units(head: Any, unit: Any, spaces: Spaces) -> Any:
+    """Rewards in games on a screen are rare, so a value is about one of them. Elsewhere it sums many."""
+    unit = unit if spaces.images else 20 * unit
     return eqx.tree_at(lambda head: head.unit, head, np.array(unit or 1, np.float32))

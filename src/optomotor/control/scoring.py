@@ -18,6 +18,7 @@ class Check(NamedTuple):
     score: float
     met: bool
     steps: int
+    episodes: int
 
 
 def standard_error(returns: np.ndarray) -> float:
@@ -80,4 +81,4 @@ def staged_check(play: Callable[[int, int], Episodes], stages: tuple[int, ...], 
         met = size >= 32 and lead >= (1.5 if size == stages[-1] else 3.0) * error
         if met or lead < (0.5 * error if stage else -0.5 * error):
             break
-    return Check(float(played.returns.mean()), bool(met), int(played.lengths.sum()))
+    return Check(float(played.returns.mean()), bool(met), int(played.lengths.sum()), len(played.lengths))

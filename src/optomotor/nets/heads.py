@@ -65,7 +65,8 @@ class Categorical(eqx.Module):
         if mask is None:
             return jnp.zeros(())
         total = [jax.nn.logsumexp(self._logits(outputs, flags), -1) for flags in (None, mask)]
-        return (total[0] - total[1]).sum(-1)
+        # Faint, so that it cannot outweigh an action that is the best one whenever it is allowed.
+        return 0.02 * (total[0] - total[1]).sum(-1)
 
     def _logits(self, outputs: Array, mask: Array | None) -> Array:
         """One row for each choice, padded to the longest."""

@@ -4,7 +4,7 @@ Weights are drawn with NumPy, so making a network compiles nothing.
 """
 
 from collections.abc import Callable
-from typing import Literal
+from typing import Any, Literal
 
 import equinox as eqx
 import jax
@@ -49,7 +49,7 @@ def _thin_product(x: Array, weight: ArrayLike) -> Array:
     return x @ weight
 
 
-def _thin_gradients(operands: tuple[Array, Array], slope: Array) -> tuple[Array, Array]:
+def _thin_gradients(operands: tuple[Any, Any], slope: Array) -> tuple[Array, Array]:
     x, weight = operands
     by_x = sum((slope[..., i, None] * weight[:, i] for i in range(weight.shape[1])), jnp.zeros_like(x))
     by_weight = slope.reshape(-1, slope.shape[-1]).T @ x.reshape(-1, x.shape[-1])

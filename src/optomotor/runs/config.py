@@ -56,7 +56,8 @@ class Config:
         return tomli_w.dumps({"format": FORMAT, **settings.values_of(self), "settings": self.settings, "env": self.env})
 
     @staticmethod
-    def read(path: Path) -> "Config":
+    def read(path: Path, of_run: bool = False) -> "Config":
+        """A user's config may leave anything out. A run's own has every part, unless it was cut short."""
         try:
             if path.stat().st_size > LARGEST_CONFIG:
                 raise ValueError(f"it is over {LARGEST_CONFIG:,} bytes")
@@ -64,6 +65,8 @@ class Config:
         except (OSError, ValueError, RecursionError) as error:
             raise BadInput(f"{path} cannot be read as TOML in UTF-8: {error}.") from None
         require_format(path, data.pop("format", FORMAT))
+        if of_run and (missing := {"task", "algo", "settings", "env"} - data.keys()):
+            raise BadInput(f"{path} is damaged (it lacks {', '.join(sorted(missing))}). Restore it from a copy.")
         own, env = data.pop("settings", {}), data.pop("env", {})
         if not isinstance(own, dict) or not isinstance(env, dict):
             raise BadInput(f"In {path}, 'settings' and 'env' must be tables, as in [settings].")

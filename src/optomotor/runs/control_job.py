@@ -31,6 +31,7 @@ class Record:
     check_steps: int = 0
     checked_at: int = 0
     checked_progress: float = 0.0
+    checked_length: float | None = None
     best_score: float | None = None
     best_steps: int = 0
     latest_score: float | None = None
@@ -87,6 +88,7 @@ class ControlJob:
             self.world.abandon()
         record.checks, record.check_steps = record.checks + 1, record.check_steps + check.steps
         record.checked_at, record.checked_progress, record.latest_score = self.steps, progress, check.score
+        record.checked_length = check.steps / check.episodes
         if check.met or record.best_score is None or check.score >= record.best_score:
             self._best, record.best_score, record.best_steps = policy, check.score, self.steps
         return check.score, check.met

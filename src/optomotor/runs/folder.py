@@ -147,10 +147,7 @@ class Folder:
         if not self.config.is_file():
             problem = "has no config.toml" if self.path.is_dir() else "is not a folder"
             raise BadInput(f"{self.path} {problem}. Name a run folder that 'optomotor train' made.")
-        config = Config.read(self.config)
-        if not (config.task and config.algo):
-            raise BadInput(f"{self.config} is damaged (it names no task or algorithm). Restore it from a copy.")
-        return config
+        return Config.read(self.config, of_run=True)
 
     def read_result(self) -> dict[str, Any] | None:
         """None until the run has finished."""

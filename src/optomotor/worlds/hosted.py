@@ -13,9 +13,6 @@ from optomotor.spaces import Observation, Spaces
 from optomotor.worlds.bank import Episode, leaves, record_dtype
 from optomotor.worlds.interface import Actor, Seeds, Transition, require_finite
 
-Share = tuple[Any, slice]
-"""A host, and the copies that it holds."""
-
 
 def acting(actor: Actor) -> Callable[[Observation, Any], np.ndarray]:
     """`actor.act`, compiled. The actor is taken apart once, since that costs as much as a small network."""
@@ -33,9 +30,10 @@ def _compiled_act(structure: Any) -> Any:
 
 
 class HostedCopies:
-    def __init__(self, name: str, spaces: Spaces, bank: int, shares: Sequence[Share]) -> None:
-        self.name, self.spaces, self.count = name, spaces, shares[-1][1].stop
-        self._bank, self._shares = bank, shares
+    def __init__(self, name: str, spaces: Spaces, bank: int, hosts: Sequence[Any], count: int) -> None:
+        self.name, self.spaces, self.count, self._bank = name, spaces, count, bank
+        # Copies are dealt out in turn, so the work is even also when only the first few play.
+        self._shares = [(host, slice(i, count, len(hosts))) for i, host in enumerate(hosts)]
         self._latest = np.zeros(self.count, record_dtype(spaces))
         self._once = False
         self._steps = 0
@@ -70,7 +68,9 @@ class HostedCopies:
         return rollout
 
     def save(self) -> dict[str, np.ndarray]:
-        episodes = [episode for share in self.call("episodes") for episode in share]
+        episodes: list[Any] = [None] * self.count
+        for (_, copies), held in zip(self._shares, self.call("episodes"), strict=True):
+            episodes[copies] = held
         actions = self.spaces.actions
         played = [episode.actions.astype(actions.dtype).reshape(-1, *actions.shape) for episode in episodes]
         return {
@@ -106,7 +106,10 @@ class HostedCopies:
         self._steps += self.count
 
     def _read(self, replies: list[bytes]) -> None:
-        self._latest = np.frombuffer(b"".join(replies), self._latest.dtype)
+        raw = np.empty((self.count, self._latest.itemsize), np.uint8)
+        for (_, copies), reply in zip(self._shares, replies, strict=True):
+            raw[copies] = np.frombuffer(reply, np.uint8).reshape(-1, raw.shape[1])
+        self._latest = raw.ravel().view(self._latest.dtype)
 
 
 def _transitions(records: np.ndarray, actions: np.ndarray) -> Transition:

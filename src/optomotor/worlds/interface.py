@@ -126,7 +126,7 @@ class CannotRender(RunFailed):
 
 
 def scoring_copies(source: Source) -> int:
-    return 64 if source.compiled and not source.spaces.images else 16
+    return 16 if source.spaces.images else 64 if source.compiled else 32
 
 
 def stretch_steps(copies: Copies) -> int:

@@ -77,7 +77,7 @@ class Simulator:
         bank = next(self._banks)
         if self.single:
             self._own.banks[bank] = Bank([self._env], self.spaces, self.max_steps, 1)
-            return HostedCopies(self.name, self.spaces, bank, [(self._own, slice(0, 1))])
+            return HostedCopies(self.name, self.spaces, bank, [self._own], 1)
         hosts = [self._own, *self._workers][: count if self._forced else self._processes_worth(count)]
         try:
             copies = self._opened(hosts, bank, count)
@@ -110,10 +110,8 @@ class Simulator:
     def _opened(self, hosts: list[Any], bank: int, count: int) -> "HostedCopies":
         from optomotor.worlds.hosted import HostedCopies
 
-        edges = [-(-count * i // len(hosts)) for i in range(len(hosts) + 1)]
-        shares = [(host, slice(*span)) for host, span in zip(hosts, itertools.pairwise(edges), strict=True)]
-        copies = HostedCopies(self.name, self.spaces, bank, shares)
-        copies.call("open", lambda own: (own.stop - own.start, self.spaces, self.max_steps, count))
+        copies = HostedCopies(self.name, self.spaces, bank, hosts, count)
+        copies.call("open", lambda own: (len(range(count)[own]), self.spaces, self.max_steps, count))
         return copies
 
     @contextlib.contextmanager
