@@ -56,7 +56,7 @@ def wanted(row: str) -> bool:
 
 if wanted("baselines"):
     print("vacuum, the best bouncer:", max(baseline("vacuum", Bouncer(chance)) for chance in np.arange(0, 0.9, 0.1)))
-    for task in ("vacuum-wheels", "breakout", "ALE/Breakout-v5"):
+    for task in ("vacuum-wheels", "breakout"):
         print(f"{task}, at random: {baseline(task):.3g}", flush=True)
 for row in filter(wanted, ROWS.strip().splitlines()):
     result = ours(*row.split())

@@ -83,7 +83,7 @@ for algo in sys.argv[1:] or RUNS:
     for task in RUNS[algo]:
         exact = blackjack_return if task == "Blackjack-v1" else functools.partial(expected_return, task)
         found = []
-        for seed in range(3):
+        for seed in range(3 if algo == "q-table" else 1):
             with tempfile.TemporaryDirectory() as folder:
                 wall = ours(task, "--algo", algo, "--seed", seed, out=folder)["wall"]
                 found.append(f"{exact(optomotor.load(folder)):.4g} in {wall:.1f} s")

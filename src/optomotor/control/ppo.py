@@ -95,7 +95,7 @@ class PPO:
     growth: int = setting(None, "Rollouts and minibatches become this much larger after the early rush.", 1, 64)
     learning_rate: float = setting(None, "Adam's largest step for the actor.", 0, 1)
     critic_learning_rate: float = setting(None, "Adam's largest step for the critic.", 0, 1)
-    gamma: float = setting(0.995, "The discount.", 0, 1)
+    gamma: float = setting(None, "The discount.", 0, 1)
     first_gamma: float = setting(None, "The discount starts here, if that is lower, and rises to gamma.", 0, 1)
     gae_lambda: float = setting(None, "0 trusts the critic after one step; 1 waits for the rewards.", 0, 1)
     clip: float = setting(None, "How far a probability ratio may move from 1 and still gain.", 0.001, 10)
@@ -120,6 +120,8 @@ class PPO:
         elif spaces.tabular and len(states_of(spaces)) == 1:
             # Numbered states have nothing to generalise over. With no hidden layer, each has weights of its own.
             self = with_defaults(self, hidden=(), epochs=4, growth=1, learning_rate=0.01, critic_learning_rate=0.01)
+        # With a longer view, a rare fall or ending drowns the small, steady signal that refines a movement.
+        self = with_defaults(self, gamma=0.99 if spaces.actions.continuous else 0.995)
         if source.compiled and not spaces.images:
             # Steps cost less than updates, so each is used less.
             self = with_defaults(self, copies=64, horizon=64, epochs=2, batch_size=512, growth=1, learning_rate=3e-3)

@@ -35,7 +35,7 @@ class State(NamedTuple):
 @floats_traced
 @dataclasses.dataclass(frozen=True)
 class PQN:
-    """Q-learning on many copies without replay, for one discrete choice. The quickest on Atari."""
+    """Q-learning on many copies without replay, for one discrete choice. It needs little memory."""
 
     name: ClassVar[str] = "pqn"
 
