@@ -64,6 +64,14 @@ def test_novelty_finds_a_reward_that_chance_does_not():
     assert not any(row.get("return") for row in Folder(blind).read_metrics())
 
 
+def test_novelty_gives_way_to_a_reward_that_only_the_action_decides():
+    class Lever(envs.Cue):
+        def matches(self, action):
+            return action == 1
+
+    assert train(Lever, target=5, steps=1_000_000).steps < 50_000
+
+
 def test_a_last_minibatch_of_one_sample_gives_no_nan():
     assert train(envs.Cue, steps=300, copies=3, horizon=11, batch_size=32).score > 0
 

@@ -17,6 +17,8 @@ from optomotor.worlds.interface import Transition
 
 REMEMBERED = 512
 FADE = 0.7
+PATIENCE = 10
+"""Rollouts after which the task's reward creeps back in, since the actions may be all that it cares about."""
 DENSE_AFTER, GONE_AFTER = 3, 14
 """Rollouts with a signal after which the bonus never starts, and after which it has faded away."""
 
@@ -38,12 +40,13 @@ class Novelty(NamedTuple):
 
     @property
     def weight(self) -> float:
-        return float(FADE**self.signals) if self.scale and self.signals < GONE_AFTER else 0.0
+        patience = min(1.0, PATIENCE / max(int(self.rollouts), 1)) ** 0.5
+        return float(FADE**self.signals) * patience if self.scale and self.signals < GONE_AFTER else 0.0
 
     def shaped(
-        self, rollout: Transition, normaliser: Normaliser, rng: np.random.Generator
+        self, rollout: Transition, normaliser: Normaliser, rng: np.random.Generator, cooldown: float
     ) -> tuple["Novelty", Transition]:
-        """The rollout with the bonus mixed into its rewards."""
+        """The rollout with the bonus mixed into its rewards. `cooldown` takes it out as the budget ends."""
         if self.signals >= (GONE_AFTER if self.scale else DENSE_AFTER):
             return self, rollout
         reward = np.asarray(rollout.reward)
@@ -60,7 +63,8 @@ class Novelty(NamedTuple):
         if not after.weight:
             return after, rollout
         bonus = np.asarray(_bonus(normaliser, reached, memory)).reshape(reward.shape)
-        mixed = (1 - after.weight) * reward + after.weight * (reward.mean() + scale * bonus)
+        weight = after.weight * cooldown
+        mixed = (1 - weight) * reward + weight * (reward.mean() + scale * bonus)
         return after, rollout._replace(reward=mixed.astype(np.float32))
 
 

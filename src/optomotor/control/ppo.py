@@ -176,7 +176,7 @@ class PPO:
         policy = self.policy(state)
         plan, images = self.plan(clock, float(state.brake), state.novelty.weight), bool(policy.spaces.images)
         rollout = world.rollout(policy, policy.noise(rng, (self.horizon * plan.size, self.copies)))
-        novelty, rollout = state.novelty.shaped(rollout, state.normaliser, rng)
+        novelty, rollout = state.novelty.shaped(rollout, state.normaliser, rng, clock.cooldown(0.7))
         normaliser, samples, returns = self.assess(policy, state.critic, state.units, rollout, plan.gamma)
         rows = shuffled(rng, len(returns), self.batch_size * plan.size, self.epochs)
         advantage, returns = np.asarray(samples.advantage), np.asarray(returns)

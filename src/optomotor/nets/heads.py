@@ -66,7 +66,7 @@ class Categorical(eqx.Module):
             return jnp.zeros(())
         total = [jax.nn.logsumexp(self._logits(outputs, flags), -1) for flags in (None, mask)]
         # Faint, so that it cannot outweigh an action that is the best one whenever it is allowed.
-        return 0.02 * (total[0] - total[1]).sum(-1)
+        return 0.2 * (total[0] - total[1]).sum(-1)
 
     def _logits(self, outputs: Array, mask: Array | None) -> Array:
         """One row for each choice, padded to the longest."""
