@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, TypeVar
 
 import jax
@@ -23,14 +23,22 @@ class Layout:
     @staticmethod
     def pack(tree: Any) -> tuple[Any, "Layout"]:
         leaves, structure = jax.tree.flatten(tree)
-        numbers: Any = jnp if any(isinstance(leaf, jax.core.Tracer) for leaf in leaves) else np
-        vector = numbers.concatenate([numbers.asarray(leaf).ravel() for leaf in leaves])
-        return vector, Layout(structure, tuple(leaf.shape for leaf in leaves))
+        layout = Layout(structure, tuple(leaf.shape for leaf in leaves))
+        if not any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
+            return np.concatenate([np.ravel(leaf) for leaf in leaves]), layout
+        # XLA would fuse a concatenation into each kernel that reads it, where it is a branch for every element.
+        vector = jnp.zeros(sum(leaf.size for leaf in leaves), jnp.result_type(*leaves))
+        for (start, _), leaf in zip(layout._spans, leaves, strict=True):
+            vector = jax.lax.dynamic_update_slice(vector, leaf.ravel(), (start,))
+        return vector, layout
+
+    @property
+    def _spans(self) -> Iterator[tuple[int, int]]:
+        return itertools.pairwise(itertools.accumulate(map(math.prod, self.shapes), initial=0))
 
     def unpack(self, vector: Any) -> Any:
         vector = vector if isinstance(vector, jax.core.Tracer) else np.asarray(vector)
-        spans = itertools.pairwise(itertools.accumulate(map(math.prod, self.shapes), initial=0))
-        leaves = [vector[a:b].reshape(shape) for (a, b), shape in zip(spans, self.shapes, strict=True)]
+        leaves = [vector[a:b].reshape(shape) for (a, b), shape in zip(self._spans, self.shapes, strict=True)]
         return jax.tree.unflatten(self.structure, leaves)
 
 

@@ -108,7 +108,7 @@ class DQN:
         self = with_defaults(self, horizon=max(256 // self.copies, 8), target_period=64, learning_rate=1.5e-3)
         self = with_defaults(self, cooldown=0.5, optimiser="adam", huber=False, n_step=3, double=True, duelling=True)
         self = with_defaults(self, epsilon=0.05, exploration_steps=10_000, hold=True, hidden=(64, 64))
-        return with_defaults(self, layer_norm=True, convolutions="small")
+        return with_defaults(self, layer_norm=True, convolutions="motion")
 
     def usual_steps(self, source: Source) -> int:
         if self.preset == "nature":

@@ -50,7 +50,7 @@ class PQN:
     exploration_steps: int = setting(None, "Steps over which that share falls from 1.", 1, 10**12)
     duelling: bool = setting(True, "Learn Q as a state's value plus each action's advantage.")
     hidden: tuple[int, ...] = setting(None, "Widths of the hidden layers.", 1, 16_384)
-    convolutions: Convolutions = setting("small", "The encoder for images.")
+    convolutions: Convolutions = setting("motion", "The encoder for images.")
 
     objection = staticmethod(q_values.needs_one_choice)
 

@@ -12,10 +12,11 @@ from jaxtyping import Array, Float
 from optomotor.nets.layers import Conv, layer_norm
 from optomotor.spaces import Leaf
 
-Convolutions = Literal["small", "nature"]
+Convolutions = Literal["motion", "small", "nature"]
 
 # Filters, size and stride of each layer: Mnih et al. 2013 and 2015.
 LAYERS = {"small": ((16, 8, 4), (32, 4, 2)), "nature": ((32, 8, 4), (64, 4, 2), (64, 3, 1))}
+LAYERS["motion"] = LAYERS["small"]
 LARGEST_SIDE = 128
 """Larger images are averaged down to this first."""
 
@@ -31,13 +32,20 @@ def channels_last(x: Array, shape: tuple[int, ...]) -> Array:
 
 
 class ImageEncoder(eqx.Module):
+    """`motion` sees the newest frame and the changes that led to it, and normalises each layer as a whole.
+
+    A moving ball then stands out from a still background, which normalising each pixel would undo.
+    """
+
     layers: tuple[Conv, ...]
     leaf: Leaf = eqx.field(static=True)
     shrink: int = eqx.field(static=True)
     normalised: bool = eqx.field(static=True)
     features: int = eqx.field(static=True)
+    kind: Convolutions = eqx.field(static=True)
+    frames: int = eqx.field(static=True)
 
-    def __init__(self, leaf: Leaf, kind: Convolutions, normalised: bool, rng: np.random.Generator) -> None:
+    def __init__(self, leaf: Leaf, frames: int, kind: Convolutions, normalised: bool, rng: np.random.Generator) -> None:
         example = jax.ShapeDtypeStruct(leaf.shape, leaf.dtype)
         *sides, channels = jax.eval_shape(lambda x: channels_last(x, leaf.shape), example).shape
         self.shrink = min(math.ceil(max(sides) / LARGEST_SIDE), min(sides))
@@ -50,13 +58,27 @@ class ImageEncoder(eqx.Module):
             layers.append(Conv(channels, filters, size, stride, rng))
             sides, channels = [(side - size) // stride + 1 for side in sides], filters
         self.layers, self.leaf, self.normalised = tuple(layers), leaf, normalised
-        self.features = math.prod(sides) * channels
+        self.features, self.kind, self.frames = math.prod(sides) * channels, kind, frames
 
     def __call__(self, images: Array) -> Float[Array, "*batch features"]:
         x = channels_last(images, self.leaf.shape).astype(jnp.float32) * (1 / self.leaf.white)
         if self.shrink > 1:
             window = (*[1] * (x.ndim - 3), self.shrink, self.shrink, 1)
             x = jax.lax.reduce_window(x, 0.0, jax.lax.add, window, window, "VALID") / self.shrink**2
-        for layer in self.layers:
-            x = jax.nn.relu(layer_norm(layer(x)) if self.normalised else layer(x))
+        for layer in (self._first, *self.layers[1:]):
+            x = layer(x)
+            if self.normalised:
+                x = layer_norm(x.reshape(*x.shape[:-3], -1) if self.kind == "motion" else x).reshape(x.shape)
+            x = jax.nn.relu(x)
         return x.reshape(*x.shape[:-3], -1)
+
+    @property
+    def _first(self) -> Conv:
+        """Taking differences of the weights gives the same sums as taking them of every pixel."""
+        layer = self.layers[0]
+        if self.kind != "motion" or self.frames == 1:
+            return layer
+        changes = np.eye(self.frames, k=-1, dtype=np.float32) - np.eye(self.frames, dtype=np.float32)
+        changes[-1, -1] = 1
+        mixing = np.kron(changes, np.eye(np.shape(layer.weight)[2] // self.frames, dtype=np.float32))
+        return eqx.tree_at(lambda layer: layer.weight, layer, mixing @ jnp.asarray(layer.weight))

@@ -42,7 +42,8 @@ class Network(eqx.Module):
         extra_inputs: int = 0,
     ) -> None:
         self.encoders = tuple(
-            ImageEncoder(leaf, architecture.convolutions, architecture.layer_norm, rng) for leaf in spaces.images
+            ImageEncoder(leaf, spaces.frames, architecture.convolutions, architecture.layer_norm, rng)
+            for leaf in spaces.images
         )
         inputs = spaces.features + extra_inputs + sum(encoder.features for encoder in self.encoders)
         widths = (inputs, *architecture.hidden)

@@ -17,6 +17,7 @@ import numpy as np
 from ale_py.vector_env import AtariVectorEnv
 
 from optomotor import settings
+from optomotor.machine import cores
 from optomotor.settings import setting
 from optomotor.spaces import Observation, Spaces
 from optomotor.worlds.hosted import acting
@@ -65,6 +66,7 @@ class AtariSource:
             full_action_space=self.rules.full_action_space,
             noop_max=self.rules.noop_max,
             reward_clipping=False,
+            num_threads=min(cores(), count),
             **more,
         )
 

@@ -5,7 +5,6 @@ Nothing here imports JAX until copies are asked for, so workers start up while J
 
 import contextlib
 import itertools
-import os
 import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
@@ -14,6 +13,7 @@ import gymnasium as gym
 import numpy as np
 
 from optomotor.errors import BadInput, RunFailed
+from optomotor.machine import cores
 from optomotor.spaces import Observation, Spaces
 from optomotor.worlds.bank import Bank
 from optomotor.worlds.interface import Actor, CannotRender, Film, Seeds
@@ -67,7 +67,7 @@ class Simulator:
         if second is not None:
             with contextlib.closing(second):
                 self._step_seconds = _time_step(second)
-            wanted = processes or min(_cores(), self._processes_worth(USUAL_COPIES))
+            wanted = processes or min(cores(), self._processes_worth(USUAL_COPIES))
             with contextlib.suppress(Exception):  # A factory that cannot be pickled stays in this process.
                 self._workers = [Worker(make) for _ in range(wanted - 1)]
 
@@ -176,7 +176,3 @@ def _time_step(env: gym.Env[Any, Any]) -> float:
             if terminated or truncated:
                 _, info = env.reset()
     return float(np.median(times)) if times else 0.0
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
