@@ -19,7 +19,7 @@ peers: .venv/.developing
 	$(PYTHON) -m venv .venv-peers
 	.venv-peers/bin/pip install -q -c constraints.txt -e ".[atari,box2d]" -r benchmarks/peers/requirements.txt
 	$(PYTHON) -m venv .venv-rejax
-	.venv-rejax/bin/pip install -q rejax==0.1.3 gymnax==0.0.9
+	.venv-rejax/bin/pip install -q rejax==0.1.3 gymnax==0.0.9 evosax==0.3.2
 
 .venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

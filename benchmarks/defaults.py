@@ -21,9 +21,11 @@ BipedalWalker-v3 --target 300 --minutes 10
 MountainCarContinuous-v0 --target 90 --minutes 2
 CartPole-v1 --algo es --target 475
 vacuum --algo es --minutes 2
-breakout --algo dqn --minutes 3
-breakout --algo pqn --minutes 3
-ALE/Breakout-v5 --algo pqn --target 32 --minutes 30 --set env.repeat_action_probability=0 --set episodes=30
+breakout --algo dqn --target 7.2 --minutes 3
+breakout --algo pqn --target 7.2 --minutes 3
+breakout --algo pqn --target 32 --minutes 10
+ALE/Pong-v5 --algo pqn --steps 500000 --set episodes=16
+ALE/Seaquest-v5 --algo pqn --steps 500000 --set episodes=16
 """
 
 
@@ -56,8 +58,9 @@ def wanted(row: str) -> bool:
 
 if wanted("baselines"):
     print("vacuum, the best bouncer:", max(baseline("vacuum", Bouncer(chance)) for chance in np.arange(0, 0.9, 0.1)))
-    for task in ("vacuum-wheels", "breakout"):
-        print(f"{task}, at random: {baseline(task):.3g}", flush=True)
+    print(f"vacuum-wheels, at random: {baseline('vacuum-wheels'):.3g}")
+for task in filter(wanted, ("breakout", "ALE/Pong-v5", "ALE/Seaquest-v5")):
+    print(f"{task}, at random: {baseline(task):.3g}", flush=True)
 for row in filter(wanted, ROWS.strip().splitlines()):
     result = ours(*row.split())
     facts = {key: result.get(key) for key in ("steps", "episode_length", "seconds_to_target", "wall", "megabytes")}

@@ -30,22 +30,15 @@ def _last_json(command: Sequence[Any], **environment: str) -> dict[str, Any]:
     return json.loads(output.splitlines()[-1]) | measured
 
 
+def verb(*words: Any, **environment: str) -> dict[str, Any]:
+    return _last_json([sys.executable, "-m", "optomotor", *words, "--json"], **environment)
+
+
 def ours(task: str, *arguments: Any, cold: bool = False, out: str | None = None) -> dict[str, Any]:
     """The result of `optomotor train`, with its rows of metrics, wall time and peak memory."""
     with tempfile.TemporaryDirectory() as folder:
-        out = out or f"{folder}/run"
-        command = [
-            sys.executable,
-            "-m",
-            "optomotor",
-            "train",
-            task,
-            "--json",
-            "--out",
-            out,
-            *arguments,
-        ]
-        result = _last_json(command, **({"OPTOMOTOR_CACHE": f"{folder}/cache"} if cold else {}))
+        out, cache = out or f"{folder}/run", {"OPTOMOTOR_CACHE": f"{folder}/cache"} if cold else {}
+        result = verb("train", task, "--out", out, *arguments, **cache)
         rows = Path(out, "metrics.jsonl").read_text().splitlines()
     return result | {"rows": [json.loads(row) for row in rows]}
 

@@ -57,8 +57,8 @@ class PQN:
     def fitted(self, source: Source) -> Self:
         self = with_defaults(self, copies=32)
         if source.spaces.images:
-            self = with_defaults(self, epochs=1, batch_size=64, learning_rate=4e-4, epsilon=0.01)
-            self = with_defaults(self, exploration_steps=100_000, hidden=(q_values.dense_width(source.spaces),))
+            self = with_defaults(self, epochs=1, batch_size=64, learning_rate=7e-4, epsilon=0.005)
+            self = with_defaults(self, exploration_steps=50_000, hidden=(q_values.dense_width(source.spaces),))
         self = with_defaults(self, horizon=max(1024 // self.copies, 8), epochs=4, batch_size=128)
         return with_defaults(self, learning_rate=1e-3, epsilon=0.05, exploration_steps=40_000, hidden=(64, 64))
 

@@ -27,7 +27,10 @@ def insights(folder: Folder) -> dict[str, Any]:
         return {}
     policy = load_policy(folder.model)
     if not isinstance(policy, Table):
-        return {"filters": _filters(policy)} if policy.spaces.images else {}
+        if not policy.spaces.images:
+            return {}
+        changes = policy.spaces.frames > 1 and policy.network.architecture.convolutions == "motion"
+        return {"filters": _filters(policy), "changes": changes}
     with damaged_if_unreadable(folder.legend):
         legend = json.loads(folder.legend.read_text("utf-8")) if folder.legend.exists() else {}
         names = _action_names(policy, legend.get("actions", ()))

@@ -95,6 +95,8 @@ class AtariSource:
 
 
 class AtariCopies:
+    stretch = 64
+
     def __init__(self, source: AtariSource, env: AtariVectorEnv) -> None:
         self.name, self.spaces, self.count = source.name, source.spaces, env.num_envs
         self._env, self._idle_steps = env, source.rules.idle_steps

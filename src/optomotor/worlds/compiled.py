@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Hashable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -106,6 +107,8 @@ def _draw(keys: jax.Array, ages: jax.Array) -> jax.Array:
 class CompiledCopies:
     def __init__(self, name: str, dynamics: Dynamics, count: int) -> None:
         self.name, self.spaces, self.count = name, dynamics.spaces, count
+        # Equal parts of the time limit, so that no steps are made past it.
+        self.stretch = math.ceil(dynamics.max_steps / math.ceil(dynamics.max_steps / 100))
         self._dynamics = dynamics
         self._batch: Any = None
         self._steps = 0

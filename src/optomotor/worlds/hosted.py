@@ -30,6 +30,8 @@ def _compiled_act(structure: Any) -> Any:
 
 
 class HostedCopies:
+    stretch = 64
+
     def __init__(self, name: str, spaces: Spaces, bank: int, hosts: Sequence[Any], count: int) -> None:
         self.name, self.spaces, self.count, self._bank = name, spaces, count, bank
         # Copies are dealt out in turn, so the work is even also when only the first few play.

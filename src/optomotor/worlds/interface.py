@@ -64,6 +64,8 @@ class Copies(Protocol):
     name: str
     spaces: Spaces
     count: int
+    stretch: int
+    """Whole episodes are played this many steps at a time."""
 
     def restart(self, seeds: Seeds, first: int = 0, playing: int | None = None) -> None:
         """Begin episodes `first`, `first` + 1, … of a stream.
@@ -130,8 +132,8 @@ def scoring_copies(source: Source) -> int:
 
 
 def stretch_steps(copies: Copies) -> int:
-    """Whole episodes are played this many steps at a time: 64, or fewer where observations are large."""
-    return max(1, min(64, 2**25 // (copies.count * copies.spaces.observation_bytes)))
+    """Fewer than `copies.stretch` where observations are large."""
+    return max(1, min(copies.stretch, 2**25 // (copies.count * copies.spaces.observation_bytes)))
 
 
 def require_finite(name: str, rollout: Transition, steps_before: int) -> None:

@@ -1,0 +1,50 @@
+"""Peak memory with a million Atari frames in replay: as it fills, as a checkpoint is written, and as one is read."""
+
+import resource
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from optomotor.api import _opened
+from optomotor.runs import planning, training
+from optomotor.runs.config import Config
+from optomotor.runs.folder import Folder
+
+FRAMES = 1_000_000
+
+
+def peak(when: str) -> None:
+    print(f"{when}: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9:.2f} GB", flush=True)
+
+
+def measure(folder: Folder) -> None:
+    asked = Config("ALE/Breakout-v5", "dqn", settings={"replay": FRAMES, "warmup": 0})
+    with _opened(asked.task, asked) as source:
+        config, learner = planning.fitted(asked, source)
+        job = training.ControlJob(source, learner, 0)
+        loop = training.Loop(job, config, 0)
+        if folder.checkpoint.exists():
+            loop.restore(folder)
+            job.advance(0)
+            return peak("Resumed")
+        job.advance(0)
+        noise = job.policy.noise(np.random.default_rng(0), (learner.horizon, learner.copies))
+        rollout = jax.tree.map(np.asarray, job.world.rollout(job.policy, noise))
+        while job.state.replay.written.min() < job.state.replay.length:
+            job.state.replay.add(rollout, False)  # The same steps again, since the emulator is slow.
+        job.advance(0)
+        peak("Full")
+        loop._save(folder)
+        return peak(f"With a checkpoint of {folder.checkpoint.stat().st_size / 1e9:.2f} GB written")
+
+
+if sys.argv[1:]:
+    measure(Folder(Path(sys.argv[1])))
+else:
+    with tempfile.TemporaryDirectory() as path:
+        for _ in range(2):
+            subprocess.run([sys.executable, __file__, path], check=True)
