@@ -9,10 +9,10 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from optomotor.api import _opened
-from optomotor.runs import planning, training
+from optomotor.runs import opening
 from optomotor.runs.config import Config
 from optomotor.runs.folder import Folder
+from optomotor.runs.loop import Loop
 
 FRAMES = 1_000_000
 
@@ -23,10 +23,8 @@ def peak(when: str) -> None:
 
 def measure(folder: Folder) -> None:
     asked = Config("ALE/Breakout-v5", "dqn", settings={"replay": FRAMES, "warmup": 0})
-    with _opened(asked.task, asked) as source:
-        config, learner = planning.fitted(asked, source)
-        job = training.ControlJob(source, learner, 0)
-        loop = training.Loop(job, config, 0)
+    with opening.planned(asked.task, False, asked, None, None, True) as plan:
+        job, learner, loop = plan.job, plan.job.learner, Loop(plan.job, plan.config, 0)
         if folder.checkpoint.exists():
             loop.restore(folder)
             job.advance(0)

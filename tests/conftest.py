@@ -1,15 +1,25 @@
+import contextlib
 import json
+import signal
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
+import pillow_heif
 import pytest
+import safetensors.numpy
 from hypothesis import settings
+from PIL import ExifTags, Image
 
 import optomotor
+from optomotor.runs.folder import read_arrays
+from optomotor.runs.vision.job import VisionJob
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")
+
+pillow_heif.register_heif_opener()
 
 ENVS = Path(__file__).with_name("envs.py")
 
@@ -65,3 +75,75 @@ def contents(folder):
 def pole(tmp_path_factory, shared_compile_cache):
     """A finished run with a video. Copy it before changing it."""
     return optomotor.train("CartPole-v1", target=475, out=tmp_path_factory.mktemp("runs") / "pole", quiet=True)
+
+
+def noise(seed, side=16):
+    return np.random.default_rng(seed).integers(256, size=(side, side, 3), dtype=np.uint8)
+
+
+def save(name, pixels):
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(pixels).save(name)
+
+
+def photo(name, scene):
+    """As a phone held upright saves it: sideways, with a note of the turn."""
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(np.rot90(scene)).save(name, exif=exif.tobytes(), quality=95)
+
+
+def stripes(count, side=12, seed=0):
+    """Noisy grey images in two classes: lines across, and lines down."""
+    rng, labels = np.random.default_rng(seed), np.arange(count) % 2
+    lines = rng.integers(200, size=(count, side, 1)).repeat(side, 2)
+    images = np.where(labels[:, None, None], lines.swapaxes(1, 2), lines) + rng.integers(50, size=lines.shape)
+    return images.astype(np.uint8), np.array(["across", "down"])[labels]
+
+
+def see(task, algo=None, **arguments):
+    return optomotor.train(task, algo, quiet=True, **arguments)
+
+
+def same_weights(first, second):
+    a, b = (read_arrays(Path(run, "model.safetensors"))[0] for run in (first, second))
+    return a.keys() == b.keys() and all((a[name] == b[name]).all() for name in a)
+
+
+@contextlib.contextmanager
+def stopping_at(step):
+    """Ctrl-C arrives during the chunk in which a run on images passes `step`."""
+    advance = VisionJob.advance
+
+    def interrupted(job, *arguments):
+        metrics = advance(job, *arguments)
+        if job.steps >= step:
+            signal.raise_signal(signal.SIGINT)
+        return metrics
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(optomotor.Interrupted):
+        patch.setattr(VisionJob, "advance", interrupted)
+        yield
+
+
+@pytest.fixture(scope="session")
+def resnet_file(tmp_path_factory):
+    """A narrow ResNet with random weights, under timm's names."""
+    rng, state = np.random.default_rng(0), {}
+
+    def add(conv, norm, outputs, inputs, size):
+        state[f"{conv}.weight"] = rng.normal(0, (inputs * size**2) ** -0.5, (outputs, inputs, size, size))
+        for name in ("weight", "running_var", "bias", "running_mean"):
+            state[f"{norm}.{name}"] = rng.uniform(0.5, 1.5, outputs) - (name in ("bias", "running_mean"))
+
+    add("conv1", "bn1", 8, 3, 7)
+    for stage, (inputs, outputs) in enumerate([(8, 8), (8, 16), (16, 16), (16, 32)], 1):
+        block = f"layer{stage}.0"
+        add(f"{block}.conv1", f"{block}.bn1", outputs, inputs, 3)
+        add(f"{block}.conv2", f"{block}.bn2", outputs, outputs, 3)
+        if stage > 1:
+            add(f"{block}.downsample.0", f"{block}.downsample.1", outputs, inputs, 1)
+    path = tmp_path_factory.mktemp("weights") / "resnet.safetensors"
+    safetensors.numpy.save_file({name: array.astype(np.float32) for name, array in state.items()}, path)
+    return path

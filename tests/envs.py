@@ -205,3 +205,20 @@ class Slow(Cue):
             open(f"stepped-by-{os.getpid()}", "w").close()  # noqa: PTH123
         time.sleep(0.0003)
         return super().reward(action)
+
+
+class Stripes(gym.Env):
+    """Say whether the lines on a colour screen run across or down."""
+
+    observation_space = gym.spaces.Box(0, 255, (24, 24, 3), np.uint8)
+    action_space = gym.spaces.Discrete(2)
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.down = self.np_random.integers(2)
+        lines = self.np_random.integers(25, 225, (12, 1, 1), np.uint8).repeat(2, 0).repeat(24, 1).repeat(3, 2)
+        self.screen = lines.swapaxes(0, 1) if self.down else lines
+        return self.screen, {}
+
+    def step(self, action):
+        return self.screen, float(action == self.down), True, False, {}

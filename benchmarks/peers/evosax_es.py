@@ -1,4 +1,4 @@
-"""Print the steps a second of evosax's OpenAI ES on a gymnax task, whole generations compiled, compiling not counted."""
+"""Print the steps a second of evosax's OpenAI ES on a gymnax task, all in one scan, compiling not counted."""
 
 import json
 import sys

@@ -18,8 +18,9 @@ from optomotor.errors import BadInput, Interrupted, OptomotorError, RunFailed  #
 from optomotor.worlds.builtin import register_with_gymnasium  # noqa: E402
 
 if TYPE_CHECKING:
-    from optomotor.api import Run, eval, list, load, report, resume, train, watch
+    from optomotor.api import Run, eval, list, load, predict, predictions, report, resume, train, watch
     from optomotor.control.returns import advantages, discounted_returns
+    from optomotor.nets.layers import convolve, max_pool, mean_pool
     from optomotor.runs.model import Model
     from optomotor.worlds.as_gymnasium import WorldEnv
     from optomotor.worlds.world import World
@@ -35,10 +36,15 @@ __all__ = [
     "World",
     "WorldEnv",
     "advantages",
+    "convolve",
     "discounted_returns",
     "eval",
     "list",
     "load",
+    "max_pool",
+    "mean_pool",
+    "predict",
+    "predictions",
     "report",
     "resume",
     "train",
@@ -49,6 +55,9 @@ _HOMES = {
     "World": "worlds.world",
     "WorldEnv": "worlds.as_gymnasium",
     "advantages": "control.returns",
+    "convolve": "nets.layers",
+    "max_pool": "nets.layers",
+    "mean_pool": "nets.layers",
     "discounted_returns": "control.returns",
 }
 

@@ -12,22 +12,19 @@ import shlex
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from optomotor import settings
-from optomotor.control.algorithms import ALGORITHMS, DEFAULT, known_algorithm, learner_class
 from optomotor.errors import BadInput, Interrupted
+from optomotor.runs import kinds, opening
 from optomotor.runs.config import Config
-from optomotor.runs.folder import Folder, write_text
+from optomotor.runs.folder import Folder, read_json, write_text
 from optomotor.worlds.builtin import WORLDS, world_class
-from optomotor.worlds.interface import CannotRender, Seeds, Source, Stream
-from optomotor.worlds.tasks import Hosting, Task, is_users_code, open_source, task_name
-
-if TYPE_CHECKING:
-    from optomotor.runs.model import Model
+from optomotor.worlds.interface import CannotRender, Seeds, Stream
+from optomotor.worlds.tasks import Hosting, Task, is_users_code
 
 PathLike = str | os.PathLike[str]
 
@@ -48,7 +45,7 @@ class Run(dict[str, Any]):
         return Path(self["run"])
 
     @property
-    def model(self) -> "Model":
+    def model(self) -> Any:
         return load(self)
 
 
@@ -59,8 +56,10 @@ def train(
     out: PathLike | None = None,
     seed: int | None = None,
     steps: int | None = None,
+    epochs: float | None = None,
     minutes: float | None = None,
     target: float | None = None,
+    encoder: Any = None,
     config: PathLike | None = None,
     set: Mapping[str, Any] | None = None,
     quiet: bool = False,
@@ -69,34 +68,32 @@ def train(
 ) -> Run:
     """Learn `task` and leave a run folder. Settings go in `set` or as keywords, as in `gamma=0.9`.
 
-    `started` is the `time.perf_counter()` from which seconds count, if not from this call.
+    `epochs` is the budget for images, and in a world the algorithm's setting of that name. `encoder` is a run
+    or an Equinox module. `started` is the `time.perf_counter()` from which seconds count, if not from this call.
     """
-    started = started or time.perf_counter()
+    started, changes = started or time.perf_counter(), {**(set or {}), **more}
     asked = Config.read(Path(config).expanduser()) if config else Config()
     if task is None:
         if not asked.task:
             raise BadInput("Name a task, as in: optomotor train vacuum. 'optomotor list' shows them.")
-        task = _saved_task(asked)
-    asked = asked.overridden(
-        {**(set or {}), **more},
-        task=task_name(task),
-        algo=algo,
-        seed=seed,
-        steps=steps,
-        minutes=minutes,
-        target=target,
-    )
-    asked = dataclasses.replace(asked, algo=known_algorithm(asked.algo or DEFAULT))
+        task = opening.saved_task(asked)
+    images = kinds.is_images(task)
+    if images:
+        epochs = changes.pop("epochs", epochs)
+    elif epochs is not None:
+        changes["epochs"], epochs = epochs, None
+    lender, module = _encoder_named(encoder)
+    budget = {"steps": steps, "epochs": epochs, "minutes": minutes, "target": target}
+    asked = asked.overridden(changes, task=kinds.task_name(task), algo=algo, seed=seed, encoder=lender, **budget)
+    asked = dataclasses.replace(asked, algo=asked.algo and kinds.known_algorithm(asked.algo))
     if out:
         Folder(out).require_free()
-    with _opened(task, asked) as source:
-        from optomotor.runs import planning, training
+    with opening.planned(task, images, asked, module, None, quiet) as plan:
+        from optomotor.runs.training import Loop, train_and_report
 
-        full, learner = planning.fitted(asked, source)
-        job = training.ControlJob(source, learner, full.seed)
-        folder = Folder(out) if out else Folder.unused(source.name, learner.name)
-        with folder.created(full), _how_to_resume(folder, full):
-            return Run(training.train_and_report(training.Loop(job, full, started), job, folder, quiet, resumed=False))
+        folder = Folder(out) if out else Folder.unused(str(plan.config.task), str(plan.config.algo))
+        with folder.created(plan.config, plan.splits), _how_to_resume(folder, plan.config):
+            return Run(train_and_report(Loop(plan.job, plan.config, started), plan, folder, quiet, resumed=False))
 
 
 def resume(
@@ -104,55 +101,120 @@ def resume(
     task: Task = None,
     *,
     steps: int | None = None,
+    epochs: float | None = None,
     minutes: float | None = None,
     target: float | None = None,
+    encoder: Any = None,
     quiet: bool = False,
     started: float | None = None,
 ) -> Run:
     """Carry on from the last checkpoint. A budget given here is the new total."""
-    started = started or time.perf_counter()
-    folder = Folder(run)
+    started, folder = started or time.perf_counter(), Folder(run)
     folder.read_config()
     with folder.locked():
         saved = folder.read_config()
-        asked = saved.overridden(steps=steps, minutes=minutes, target=target)
-        if task is not None and not is_users_code(str(saved.task)) and task_name(task) != saved.task:
+        asked, images = (
+            saved.overridden(steps=steps, epochs=epochs, minutes=minutes, target=target),
+            kinds.sees(saved.algo),
+        )
+        if task is not None and not (images or is_users_code(str(saved.task)) or kinds.task_name(task) == saved.task):
             raise BadInput(f"{folder.path} is a run on {saved.task}, and can resume on no other task.")
-        with _opened(_saved_task(saved) if task is None else task, saved) as source:
-            from optomotor.runs import planning, training
+        task = opening.saved_task(saved, folder) if task is None else task
+        with opening.planned(task, images, asked, _encoder_named(encoder)[1], folder, quiet) as plan:
+            from optomotor.runs.training import Loop, extended, train_and_report
 
-            full, learner = planning.fitted(asked, source)
-            job = training.ControlJob(source, learner, full.seed)
-            loop = training.Loop(job, full, started)
+            loop = Loop(plan.job, plan.config, started)
             loop.restore(folder)
             folder.read_metrics(), folder.read_result()  # Damage is found before anything changes.
-            loop.config = planning.extended(saved, loop, job, bool(steps or minutes), target is not None)
+            loop.config = extended(saved, loop, plan.usual_steps, bool(steps or epochs or minutes), target is not None)
             write_text(folder.config, loop.config.as_toml())
+            folder.remember(plan.splits)
             with _how_to_resume(folder, saved):
-                return Run(training.train_and_report(loop, job, folder, quiet, resumed=True))
+                return Run(train_and_report(loop, plan, folder, quiet, resumed=True))
 
 
 def eval(
     run: PathLike,
     task: Task = None,
     *,
-    episodes: int = 100,
+    episodes: int | None = None,
     seed: int | None = None,
     deterministic: bool = True,
     set: Mapping[str, Any] | None = None,
+    encoder: Any = None,
 ) -> Run:
-    """Score a run's model on fresh episodes of its own task, or of another with the same spaces."""
+    """Score a run's model on fresh episodes or its test images, or on another task of the same shape."""
     started, folder = time.perf_counter(), Folder(run)
-    with _model_in_task(folder, task, seed, set) as (config, policy, source):
-        from optomotor.control.scoring import Scorer
-        from optomotor.runs import training
+    if kinds.sees((config := folder.read_config()).algo):
+        settings.refuse_unknown([*(set or {}), *["episodes"] * bool(episodes)], (), "Scoring images")
+        with opening.model_and_images(folder, task, encoder) as (network, found):
+            from optomotor.runs.vision.results import evaluated
 
-        count = settings.build(training.Closing, {"episodes": episodes}).episodes or 100
-        rng = None if deterministic else np.random.default_rng(config.seed)
-        played = Scorer(source).play(policy, Seeds.of(config.seed, Stream.SCORING), 0, count, rng)
-        trained = (folder.read_metrics() or [{}])[-1].get("steps", 0)
-        spent = {"steps": trained, "seconds": round(time.perf_counter() - started, 3)}
-        return Run(training.identity(config, folder, source), **spent, **training.summary(played))
+            named = {} if task is None else {"task": kinds.task_name(task)}
+            scored = {**named, "metric": kinds.metric_of(config.algo), **evaluated(network, found, folder)}
+    else:
+        with opening.model_in_world(folder, task, seed, set, encoder) as (config, policy, source):
+            from optomotor.control.scoring import Scorer
+            from optomotor.runs.control_job import USUAL_EPISODES, summary
+            from optomotor.runs.control_result import Closing, played_on
+
+            count = settings.build(Closing, {"episodes": episodes}).episodes or USUAL_EPISODES
+            rng = None if deterministic else np.random.default_rng(config.seed)
+            played = Scorer(source).play(policy, Seeds.of(config.seed, Stream.SCORING), 0, count, rng)
+            scored = {**played_on(source), **summary(played)}
+
+    from optomotor.runs.training import identity
+
+    spent = {
+        "steps": (folder.read_metrics() or [{}])[-1].get("steps", 0),
+        "seconds": round(time.perf_counter() - started, 3),
+    }
+    return Run(identity(config, folder) | spent | scored)
+
+
+def predict(run: PathLike, *files: Any, **options: Any) -> builtins.list[dict[str, Any]]:
+    """All of `predictions`, as a list."""
+    return [*predictions(run, *files, **options)]
+
+
+def predictions(
+    run: PathLike,
+    *files: Any,
+    min_score: float | None = None,
+    out: PathLike | None = None,
+    coco: PathLike | None = None,
+    encoder: Any = None,
+) -> Iterator[dict[str, Any]]:
+    """A line for each image, or each frame of a video, in the files and folders given.
+
+    A detector shows boxes from `min_score` up, draws them into the folder `out`, and writes COCO's results to `coco`.
+    """
+    names = [
+        os.fspath(each) for file in files for each in (file if isinstance(file, builtins.list | tuple) else [file])
+    ]
+    if not names:
+        raise BadInput("Name at least one file or folder of images.")
+    if min_score is not None and not 0 <= min_score <= 1:
+        raise BadInput(f"--min-score must be from 0 to 1, not {min_score}.")
+    model = load(run, encoder)
+
+    from optomotor.compiling import persistent_cache
+    from optomotor.runs.vision import models, predicting
+
+    if not isinstance(model, models.ImageModel):
+        raise BadInput(f"{os.fspath(run)} is a controller, which takes observations: optomotor.load(RUN).predict(…).")
+    if (out or coco) and not isinstance(model, models.DetectorModel):
+        raise BadInput(f"--out and --coco write boxes, and {os.fspath(run)} is not a detector.")
+    # COCO's scoring ranks the boxes itself, and unsure ones can only raise it.
+    lowest = (0.01 if coco else models.SURE) if min_score is None else min_score
+    shots = predicting.answered(model, names, lowest, bool(out))
+    if coco:
+        memory = read_json(Folder(run).splits) or {}
+        shots = predicting.as_coco(shots, model.network.classes, memory, _output(coco, ".json", "--coco"))
+    if out:
+        shots = predicting.drawn(shots, model.network.classes, Folder(out).made())
+    with persistent_cache():
+        yield from (shot.line for shot in shots)
 
 
 def watch(
@@ -162,11 +224,14 @@ def watch(
     out: PathLike | None = None,
     seed: int | None = None,
     set: Mapping[str, Any] | None = None,
+    encoder: Any = None,
 ) -> Path:
     """Film one whole episode into `out`, or `video.mp4` in the run folder."""
     folder = Folder(run)
-    path = _output(out or folder.path / "video.mp4", ".mp4", run_must_exist=folder)
-    with _model_in_task(folder, task, seed, set) as (config, policy, source):
+    if kinds.sees(folder.read_config().algo):
+        raise BadInput(f"{folder.path} is a run on images, so there is no policy to watch. Try: optomotor predict")
+    path = _output(out or folder.path / "video.mp4", ".mp4")
+    with opening.model_in_world(folder, task, seed, set, encoder) as (config, policy, source):
         from optomotor.runs.video import record
 
         try:
@@ -182,7 +247,8 @@ def report(*runs: PathLike, out: PathLike | None = None) -> Path:
     folders = [*{Folder(run).path.resolve(): Folder(run) for run in listed}.values()]
     if not folders:
         raise BadInput("Name at least one run folder to report on.")
-    path = _output(out or (folders[0].report if len(folders) == 1 else "comparison.html"), ".html", folders[0])
+    folders[0].read_config()
+    path = _output(out or (folders[0].report if len(folders) == 1 else "comparison.html"), ".html")
 
     from optomotor.runs.report import write_report
 
@@ -190,28 +256,42 @@ def report(*runs: PathLike, out: PathLike | None = None) -> Path:
     return path
 
 
-def load(run: PathLike) -> "Model":
-    """A run's model, from its folder or from `model.safetensors` alone."""
-    from optomotor.runs.model import Model, load_policy
-
+def load(run: PathLike, encoder: Any = None) -> Any:
+    """A run's model, from its folder or from `model.safetensors` alone. `encoder` is its own module, if it had one."""
     folder = Folder(run)
     if not folder.path.is_file() and not folder.model.exists():
         folder.read_config()
-    return Model(load_policy(folder.path if folder.path.is_file() else folder.model))
+
+    from optomotor.runs.model import Model, load_model
+
+    network = load_model(folder.path if folder.path.is_file() else folder.model, encoder)
+    if hasattr(network, "spaces"):
+        return Model(network)
+
+    from optomotor.runs.vision.models import model_of
+
+    return model_of(network)
 
 
 def list() -> dict[str, Any]:
     """The tasks, the algorithms and their settings."""
-    from optomotor.runs.training import Closing
+    from optomotor.control.algorithms import learner_class
+    from optomotor.data.shapes import BUILT_IN
+    from optomotor.data.splits import Splitting
+    from optomotor.runs.control_planning import Borrowing, Closing
+    from optomotor.runs.vision import planning
 
     def entry(cls: Any) -> dict[str, Any]:
         return {"about": cls.__doc__, "settings": settings.describe(cls)}
 
     return {
-        "tasks": {name: entry(world_class(name)) for name in WORLDS},
+        "tasks": {name: entry(world_class(name)) for name in WORLDS}
+        | {name: {"about": draw.__doc__, "settings": []} for name, draw in BUILT_IN.items()},
         "gymnasium": [name for name, spec in gym.registry.items() if _is_listed(spec)],
-        "algorithms": {name: entry(learner_class(name)) for name in ALGORITHMS},
-        "settings": settings.describe(Hosting) + settings.describe(Closing),
+        "algorithms": {name: entry(learner_class(name)) for name in kinds.ACTING}
+        | {name: entry(planning.learner_class(name)) for name in kinds.SEEING},
+        "settings": [each for group in (Hosting, Closing, Borrowing) for each in settings.describe(group)],
+        "image_settings": settings.describe(planning.Framing) + settings.describe(Splitting),
     }
 
 
@@ -220,43 +300,11 @@ def _is_listed(spec: Any) -> bool:
     return newest and isinstance(spec.entry_point, str) and not spec.namespace
 
 
-def _saved_task(config: Config) -> str:
-    if is_users_code(task := str(config.task)):
-        raise BadInput(
-            f"The task {task} is code, and a run folder or config never runs code by itself. "
-            "If you trust it, name it again as TASK."
-        )
-    return task
-
-
-@contextlib.contextmanager
-def _opened(task: Task, config: Config) -> Iterator[Source]:
-    hosting = settings.with_defaults(
-        settings.build(Hosting, config.settings), single=config.settings.get("copies") == 1
-    )
-    with contextlib.closing(open_source(task, config.env, hosting)) as source:
-        from optomotor.compiling import persistent_cache
-
-        with persistent_cache():
-            yield source
-
-
-@contextlib.contextmanager
-def _model_in_task(
-    folder: Folder, task: Task, seed: int | None, changes: Mapping[str, Any] | None
-) -> Iterator[tuple[Config, Any, Source]]:
-    config = folder.read_config()
-    if task is not None and task_name(task) != config.task and not is_users_code(str(config.task)):
-        config = dataclasses.replace(config, env={})  # Those were for another constructor.
-    settings.refuse_unknown(Config().overridden(changes).settings, settings.declared(Hosting), "Scoring")
-    config = config.overridden(changes, seed=seed)
-    with _opened(_saved_task(config) if task is None else task, config) as source:
-        from optomotor.runs.control_job import require_same_spaces
-        from optomotor.runs.model import load_policy, spaces_as_json
-
-        policy = load_policy(folder.model)
-        require_same_spaces(source, spaces_as_json(policy.spaces))
-        yield config, policy, source
+def _encoder_named(encoder: Any) -> tuple[str | None, Any]:
+    """Its name for the config, and the module if it is one."""
+    if isinstance(encoder, str | os.PathLike):
+        return str(Path(encoder).expanduser().absolute()), None
+    return None if encoder is None else f"python:{type(encoder).__name__}", encoder
 
 
 @contextlib.contextmanager
@@ -264,18 +312,13 @@ def _how_to_resume(folder: Folder, config: Config) -> Iterator[None]:
     try:
         yield
     except Interrupted as stop:
-        words = [
-            "optomotor",
-            "resume",
-            str(folder.path),
-            *[str(config.task)] * is_users_code(str(config.task)),
-        ]
+        again = is_users_code(str(config.task)) and not kinds.sees(config.algo)
+        words = ["optomotor", "resume", str(folder.path), *[str(config.task)] * again]
         raise Interrupted(f"{stop} Carry on with: {shlex.join(words)}") from None
 
 
-def _output(out: PathLike, suffix: str, run_must_exist: Folder) -> Path:
-    run_must_exist.read_config()
+def _output(out: PathLike, suffix: str, option: str = "--out") -> Path:
     path = Path(out).expanduser()
     if path.suffix.lower() != suffix or not path.parent.is_dir():
-        raise BadInput(f"--out must be a {suffix} file in a folder that exists, not {path}.")
+        raise BadInput(f"{option} must be a {suffix} file in a folder that exists, not {path}.")
     return path

@@ -11,13 +11,14 @@ import sys
 import textwrap
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TextIO
 
 import typer
 
 import optomotor
-from optomotor.errors import Interrupted, OptomotorError
-from optomotor.runs.progress import figure
+from optomotor.errors import BadInput, Interrupted, OptomotorError
+from optomotor.runs.kinds import is_images
+from optomotor.runs.progress import figure, printable
 
 app = typer.Typer(
     help="Train networks that see and act. Start with: optomotor train vacuum",
@@ -34,10 +35,13 @@ def _option(help: str, *names: str, metavar: str | None = None) -> Any:
 
 
 RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
-NamedAgain = Annotated[str | None, typer.Argument(metavar="[TASK]", help="Needed when the task is your own code.")]
-Steps = Annotated[float | None, _option("The budget, in steps of the world.", metavar="N")]
+NamedAgain = Annotated[
+    str | None, typer.Argument(metavar="[TASK]", help="Needed when it is your own code, or has moved.")
+]
+Steps = Annotated[float | None, _option("The budget, in steps of the world or updates on images.", metavar="N")]
+Epochs = Annotated[float | None, _option("The budget, in passes over the training images.", metavar="N")]
 Minutes = Annotated[float | None, _option("The budget in minutes, scoring and report included.", metavar="M")]
-Target = Annotated[float | None, _option("Stop once fresh episodes meet this score.", metavar="SCORE")]
+Target = Annotated[float | None, _option("Stop once a check meets this score.", metavar="SCORE")]
 Seed = Annotated[int | None, _option("Decides everything that is random.", metavar="N")]
 Set = Annotated[list[str] | None, _option("A setting; env.KEY goes to the environment.", "--set", metavar="KEY=VALUE")]
 Json = Annotated[bool, _option("Print JSON alone on standard output.", "--json")]
@@ -55,29 +59,40 @@ def _version(version: Annotated[bool, _option("Print the version.", "--version")
 def train(
     task: Annotated[
         str | None,
-        typer.Argument(metavar="TASK", help="A built-in world, a Gymnasium id, gymnax:Id or my_file.py:Name."),
+        typer.Argument(
+            metavar="TASK", help="A folder or file of images, a built-in task, a Gymnasium id or my_file.py:Name."
+        ),
     ] = None,
-    algo: Annotated[str | None, _option("The algorithm; ppo by default.", metavar="NAME")] = None,
+    algo: Annotated[str | None, _option("The algorithm; by default it follows from the task.", metavar="NAME")] = None,
     out: Annotated[Path | None, _option("The run folder; a new one under runs/ by default.", metavar="DIR")] = None,
     seed: Seed = None,
     steps: Steps = None,
+    epochs: Epochs = None,
     minutes: Minutes = None,
     target: Target = None,
+    encoder: Annotated[Path | None, _option("Start from the encoder of a run on images.", metavar="RUN")] = None,
     config: Annotated[Path | None, _option("A TOML file, such as a run's config.toml.", metavar="FILE")] = None,
     assignments: Set = None,
     as_json: Json = False,
     quiet: Quiet = False,
 ) -> None:
     """Learn a task, and leave a run folder with a model and a report."""
-    budget: dict[str, Any] = {
-        "steps": steps,
-        "minutes": minutes,
-        "target": target,
-        "started": optomotor.PROCESS_START,
-    }
+    budget = _budget(steps, epochs, minutes, target)
     with _verb():
+        if epochs is not None and task and not is_images(task):
+            raise BadInput(
+                f"--epochs is a budget for images, and there are none at {task}. A world takes --steps or --minutes."
+            )
         run = optomotor.train(
-            task, algo, out=out, seed=seed, config=config, set=_parsed(assignments), quiet=quiet, **budget
+            task,
+            algo,
+            out=out,
+            seed=seed,
+            encoder=encoder,
+            config=config,
+            set=_parsed(assignments),
+            quiet=quiet,
+            **budget,
         )
     print(json.dumps(run) if as_json else _trained(run))
 
@@ -87,20 +102,15 @@ def resume(
     run: RunFolder,
     task: NamedAgain = None,
     steps: Steps = None,
+    epochs: Epochs = None,
     minutes: Minutes = None,
     target: Target = None,
     as_json: Json = False,
     quiet: Quiet = False,
 ) -> None:
     """Carry on from a checkpoint. A budget given here is the new total."""
-    budget: dict[str, Any] = {
-        "steps": steps,
-        "minutes": minutes,
-        "target": target,
-        "started": optomotor.PROCESS_START,
-    }
     with _verb():
-        result = optomotor.resume(run, task, quiet=quiet, **budget)
+        result = optomotor.resume(run, task, quiet=quiet, **_budget(steps, epochs, minutes, target))
     print(json.dumps(result) if as_json else _trained(result))
 
 
@@ -108,18 +118,38 @@ def resume(
 def evaluate(
     run: RunFolder,
     task: NamedAgain = None,
-    episodes: Annotated[int, _option("How many to play; 100 by default.", metavar="N")] = 100,
+    episodes: Annotated[int | None, _option("How many to play; 100 by default.", metavar="N")] = None,
     seed: Seed = None,
     stochastic: Annotated[bool, _option("Sample actions, as in training.", "--stochastic")] = False,
     assignments: Set = None,
     as_json: Json = False,
 ) -> None:
-    """Score a model on fresh episodes."""
+    """Score a model on fresh episodes or test images."""
     with _verb():
         result = optomotor.eval(
             run, task, episodes=episodes, seed=seed, deterministic=not stochastic, set=_parsed(assignments)
         )
     print(json.dumps(result) if as_json else _scored(result))
+
+
+@app.command()
+def predict(
+    run: RunFolder,
+    files: Annotated[list[str], typer.Argument(metavar="FILE...", help="Images, videos, or folders of them.")],
+    min_score: Annotated[
+        float | None, _option("The lowest score of a box that is shown; 0.5 by default.", metavar="P")
+    ] = None,
+    out: Annotated[Path | None, _option("A folder for the pictures with their boxes drawn.", metavar="DIR")] = None,
+    coco: Annotated[Path | None, _option("Write the boxes as COCO results.", metavar="FILE")] = None,
+    as_json: Json = False,
+) -> None:
+    """Name what is in images: a line for each."""
+    failed = False
+    with _verb() as results:
+        for line in optomotor.predictions(run, *files, min_score=min_score, out=out, coco=coco):
+            print(json.dumps(line) if as_json else printable(_predicted(line)), file=results, flush=True)
+            failed |= "error" in line
+    raise typer.Exit(BadInput.exit_status if failed else 0)
 
 
 @app.command()
@@ -169,7 +199,8 @@ def catalogue(as_json: Json = False) -> None:
                 )
             )
         print()
-    print("SETTINGS OF ANY RUN\n", *_setting_lines(listed["settings"], ""), sep="\n")
+    print("SETTINGS OF ANY RUN IN A WORLD\n", *_setting_lines(listed["settings"], ""), sep="\n")
+    print("\nSETTINGS OF ANY RUN ON IMAGES\n", *_setting_lines(listed["image_settings"], ""), sep="\n")
     print("\nChange one with --set KEY=VALUE. 'auto' follows from the task.")
 
 
@@ -177,7 +208,7 @@ def _setting_lines(described: list[dict[str, Any]], prefix: str) -> Iterator[str
     for each in described:
         default = "auto" if each["default"] is None else json.dumps(each["default"]).strip('"')
         options = f" ({each['takes']})" if each["takes"].startswith("one of") else ""
-        yield f"    {prefix + each['name']:<22}{default:<12}{each['help']}{options}"
+        yield f"    {prefix + each['name']:<24}{default:<12}{each['help']}{options}"
 
 
 def _parsed(assignments: list[str] | None) -> dict[str, Any]:
@@ -186,12 +217,29 @@ def _parsed(assignments: list[str] | None) -> dict[str, Any]:
     return parse_assignments(assignments or [])
 
 
+def _budget(steps: Any, epochs: Any, minutes: Any, target: Any) -> dict[str, Any]:
+    return {"steps": steps, "epochs": epochs, "minutes": minutes, "target": target, "started": optomotor.PROCESS_START}
+
+
+def _predicted(line: dict[str, Any]) -> str:
+    if "boxes" in line:
+        boxes = (f"{b['label']} {b['score']:.2f} at {','.join(f'{x:.0f}' for x in b['box'])}" for b in line["boxes"])
+        said = "; ".join(boxes) or "nothing"
+    elif "label" in line:
+        said = f"{line['label']} {line['probability']:.3f}"
+    else:
+        said = f"cannot be read: {line['error']}" if "error" in line else f"mse {figure(line['mse'])}"
+    return f"{line['file']}{', frame ' + str(line['frame']) if 'frame' in line else ''}: {said}"
+
+
 def _scored(result: dict[str, Any]) -> str:
-    error = figure(float(f"{result['standard_error']:.2g}"))
+    if result["score"] is None:
+        return "There is no score, since every image was trained on."
+    error = f" ± {figure(float(format(result['standard_error'], '.2g')))}" if "standard_error" in result else ""
+    if "images" in result:
+        return f"{result['metric']} {figure(result['score'])}{error} on {result['images']:,} test images"
     conditions = "".join(f", {name}={value}" for name, value in result.get("conditions", {}).items())
-    return (
-        f"{result['metric']} {figure(result['score'])} ± {error} over {result['episodes']} fresh episodes{conditions}"
-    )
+    return f"{result['metric']} {figure(result['score'])}{error} over {result['episodes']} fresh episodes{conditions}"
 
 
 def _trained(run: dict[str, Any]) -> str:
@@ -202,22 +250,22 @@ def _trained(run: dict[str, Any]) -> str:
 
 
 @contextlib.contextmanager
-def _verb() -> Iterator[None]:
+def _verb() -> Iterator[TextIO]:
     """Send all that an environment prints, from Python or C, to standard error; and give failures a status."""
-    results = os.dup(1)
+    results = os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding, errors="backslashreplace")
     os.dup2(2, 1)
     try:
         with contextlib.redirect_stdout(sys.stderr):
-            yield
+            yield results
     except KeyboardInterrupt as stop:
         print(str(stop) or "Stopped. Any earlier checkpoint is intact.", file=sys.stderr)
         raise typer.Exit(Interrupted.exit_status) from None
     except OptomotorError as error:
-        print(f"Error: {error}", file=sys.stderr)
+        print(printable(f"Error: {error}"), file=sys.stderr)
         raise typer.Exit(error.exit_status) from None
     finally:
         # Descriptor 1 stays diverted, for what C has buffered or prints as the process ends.
-        sys.stdout = os.fdopen(results, "w", encoding=sys.stdout.encoding, errors="backslashreplace")
+        sys.stdout = results
 
 
 def main() -> None:

@@ -2,15 +2,14 @@
 
 import contextlib
 import dataclasses
-import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar, cast
 
 import jax
-import platformdirs
 from jax.experimental.compilation_cache import compilation_cache
 
+from optomotor.machine import cache_folder
 from optomotor.settings import value_type
 
 A = TypeVar("A")
@@ -43,7 +42,7 @@ def side_by_side(first: Callable[[], A], second: Callable[[], B]) -> tuple[A, B]
 @contextlib.contextmanager
 def persistent_cache() -> Iterator[None]:
     """Keep compiled code between processes, and leave JAX's settings as they were found."""
-    folder = os.environ.get("OPTOMOTOR_CACHE") or platformdirs.user_cache_dir("optomotor")
+    folder = str(cache_folder())
     before = jax.config.values
     wanted = {
         "jax_compilation_cache_dir": before["jax_compilation_cache_dir"] or folder,

@@ -1,8 +1,71 @@
-"""What this computer has to give."""
+"""What this computer has to give: cores, memory and a place on the disk."""
 
+import collections
+import math
 import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import platformdirs
+import psutil
+
+from optomotor.errors import BadInput
+
+A = TypeVar("A")
+B = TypeVar("B")
+
+LARGEST_IN_MEMORY = 2**30
+"""Bytes. A larger array of images or features lives in a file, and the system keeps what it has room for."""
 
 
 def cores() -> int:
     """Those that this process may use, which in a container or a batch job are fewer than the machine's."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def free_memory() -> int:
+    return psutil.virtual_memory().available
+
+
+def require_memory(needed: int, settings: str) -> None:
+    if needed > (free := free_memory()):
+        raise BadInput(
+            f"These settings need about {needed / 1e9:,.1f} GB of memory, and {free / 1e9:,.1f} GB is free. "
+            f"Lower one of: {settings}."
+        )
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("OPTOMOTOR_CACHE") or platformdirs.user_cache_dir("optomotor"))
+
+
+def roomy(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """Zeros, which may be larger than memory. A file behind them has no name, so it goes with the process."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    if size <= min(LARGEST_IN_MEMORY, free_memory() // 4):
+        return np.zeros(shape, dtype)
+    (folder := cache_folder()).mkdir(parents=True, exist_ok=True)
+    if size > (free := shutil.disk_usage(folder).free):
+        raise BadInput(
+            f"The images need {size / 1e9:,.1f} GB in {folder}, and {free / 1e9:,.1f} GB is free. "
+            "Lower size, or set OPTOMOTOR_CACHE to a folder on a larger disk."
+        )
+    with tempfile.TemporaryFile(dir=folder) as file:
+        return np.memmap(file, dtype, "w+", shape=shape)
+
+
+def in_parallel(function: Callable[[A], B], items: Iterable[A], ahead: int = 0) -> Iterator[B]:
+    """`map` on every core. Only a few results wait to be taken, so memory does not grow with the items."""
+    with ThreadPoolExecutor(cores()) as threads:
+        pending: collections.deque[Future[B]] = collections.deque()
+        for item in items:
+            pending.append(threads.submit(function, item))
+            if len(pending) > max(ahead, 2 * cores()):
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()

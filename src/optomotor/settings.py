@@ -3,6 +3,8 @@
 import dataclasses
 import math
 import numbers
+import os
+import tomllib
 import types
 import typing
 from collections.abc import Iterable, Mapping
@@ -70,6 +72,21 @@ def describe(cls: Any) -> list[dict[str, Any]]:
     ]
 
 
+def parse_value(text: str) -> Any:
+    """TOML, numbers with commas between them, or else text."""
+    boolean = text.lower() if text.lower() in ("true", "false") else text
+    for spelling in (
+        boolean,
+        f"[{text.strip('()')}]" if "," in text else "",
+        text.replace(".", "0.", 1) if text.lstrip("-").startswith(".") else "",
+    ):
+        try:
+            return tomllib.loads(f"value = {spelling}")["value"]
+        except (ValueError, RecursionError):
+            continue
+    return text
+
+
 def _checked(name: str, value: Any, field: dataclasses.Field[Any]) -> Any:
     if value is None and field.default is None:
         return None
@@ -91,6 +108,10 @@ def _convert(value: Any, kind: Any, low: float | None, high: float | None) -> An
     if kind is bool:
         return bool((False, True).index(value))
     if kind is str:
+        if isinstance(value, list | tuple) and all(isinstance(item, str) for item in value):
+            return ", ".join(value)
+        if isinstance(value, bool | os.PathLike):
+            return str(value).lower() if isinstance(value, bool) else os.fspath(value)
         if not isinstance(value, str):
             raise ValueError
         return value

@@ -44,7 +44,7 @@ class Layout:
 
 def named(tree: Any) -> dict[str, np.ndarray]:
     """Each leaf under its path, such as `network.hidden.0.weight`."""
-    return {_name(path): np.asarray(_plain(leaf)) for path, leaf in jax.tree.leaves_with_path(tree)}
+    return {path_name(path): np.asarray(_plain(leaf)) for path, leaf in jax.tree.leaves_with_path(tree)}
 
 
 def filled(template: T, arrays: Mapping[str, np.ndarray]) -> T:
@@ -54,7 +54,7 @@ def filled(template: T, arrays: Mapping[str, np.ndarray]) -> T:
     """
 
     def take(path: Any, leaf: Any) -> Any:
-        name, like = _name(path), _plain(leaf)
+        name, like = path_name(path), _plain(leaf)
         if name not in arrays:
             raise ValueError(f"it lacks '{name}'")
         grows = np.shape(like)[:1] == (0,)
@@ -65,12 +65,12 @@ def filled(template: T, arrays: Mapping[str, np.ndarray]) -> T:
     return jax.tree.map_with_path(take, template)
 
 
-def under(prefix: str, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+def under(prefix: str, arrays: Mapping[str, T]) -> dict[str, T]:
     """The arrays whose names start with `prefix` and a dot, without that."""
     return {name.removeprefix(f"{prefix}."): x for name, x in arrays.items() if name.startswith(f"{prefix}.")}
 
 
-def _name(path: Any) -> str:
+def path_name(path: Any) -> str:
     return jax.tree_util.keystr(path, simple=True, separator=".")
 
 

@@ -3,7 +3,7 @@
 import pkgutil
 from typing import Any
 
-from optomotor.errors import BadInput, suggest
+from optomotor.errors import BadInput
 from optomotor.spaces import Spaces
 
 DEFAULT = "ppo"
@@ -18,19 +18,12 @@ ALGORITHMS = {
 }
 
 
-def known_algorithm(name: str) -> str:
-    if name.lower() not in ALGORITHMS:
-        raise BadInput(
-            f"There is no algorithm '{name}'.{suggest(name, ALGORITHMS)} Choose from: {', '.join(ALGORITHMS)}."
-        )
-    return name.lower()
-
-
 def learner_class(name: str) -> Any:
-    return pkgutil.resolve_name(ALGORITHMS[known_algorithm(name)])
+    return pkgutil.resolve_name(ALGORITHMS[name])
 
 
 def require_fit(name: str, task: str, spaces: Spaces) -> None:
-    if objection := learner_class(name).objection(spaces):
+    objection = learner_class(name).objection(spaces) if name in ALGORITHMS else "it learns from a set of images"
+    if objection:
         fitting = [other for other in ALGORITHMS if not learner_class(other).objection(spaces)]
         raise BadInput(f"{name} cannot learn {task}: {objection}. These can: {', '.join(fitting)}.")

@@ -18,6 +18,7 @@ from optomotor.control.descent import Metrics, Optimiser, Trained, flattened, in
 from optomotor.control.experience import Experience
 from optomotor.control.learner import Clock
 from optomotor.control.replay import Batch, Replay, slot_bytes
+from optomotor.nets.borrowed import Borrowed
 from optomotor.nets.encoders import Convolutions
 from optomotor.nets.network import Architecture
 from optomotor.nets.normaliser import Normaliser
@@ -123,9 +124,9 @@ class DQN:
     def updates(self) -> int:
         return max(1, self.copies * self.horizon // self.steps_per_update)
 
-    def start(self, spaces: Spaces, rng: np.random.Generator) -> State:
+    def start(self, spaces: Spaces, rng: np.random.Generator, borrowed: Borrowed | None) -> State:
         architecture = Architecture(self.hidden, "relu", self.layer_norm, self.convolutions)
-        policy = q_values.q_policy(spaces, architecture, self.duelling, rng)
+        policy = q_values.q_policy(spaces, architecture, self.duelling, rng, borrowed)
         online = Trained.fresh(policy.network, self.optimiser)
         networks = Networks(online, online.vector, np.zeros((), np.int32))
         replay = Replay.empty(spaces, self.replay, self.copies, self.horizon)

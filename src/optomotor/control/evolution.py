@@ -16,6 +16,7 @@ from optomotor.control.descent import Metrics, Trained
 from optomotor.control.experience import Experience, totals
 from optomotor.control.learner import Clock
 from optomotor.errors import BadInput
+from optomotor.nets.borrowed import Borrowed
 from optomotor.nets.layers import Activation
 from optomotor.nets.network import Architecture, Network
 from optomotor.nets.normaliser import Normaliser
@@ -84,8 +85,8 @@ class Evolution:
             * (Architecture(self.hidden, "tanh").dense_weights(source.spaces) + inputs * sum(self.hidden[:1]))
         )
 
-    def start(self, spaces: Spaces, rng: np.random.Generator) -> State:
-        policy = Policy.stochastic(spaces, Architecture(self.hidden, self.activation), rng, std=0.1)
+    def start(self, spaces: Spaces, rng: np.random.Generator, borrowed: Borrowed | None) -> State:
+        policy = Policy.stochastic(spaces, Architecture(self.hidden, self.activation), rng, borrowed, std=0.1)
         return State(policy.normaliser, Trained.fresh(policy.network), policy.head)
 
     def policy(self, state: State) -> Policy:

@@ -6,6 +6,7 @@ import numpy as np
 
 from optomotor.control.descent import Metrics
 from optomotor.control.experience import Experience
+from optomotor.nets.borrowed import Borrowed
 from optomotor.spaces import Spaces
 from optomotor.worlds.interface import Source
 
@@ -42,7 +43,7 @@ class Learner(Protocol):
     def memory(self, source: Source) -> int:
         """Roughly the most bytes that its experience takes."""
 
-    def start(self, spaces: Spaces, rng: np.random.Generator) -> Any: ...
+    def start(self, spaces: Spaces, rng: np.random.Generator, borrowed: Borrowed | None) -> Any: ...
 
     def advance(self, state: Any, world: Experience, rng: np.random.Generator, clock: Clock) -> tuple[Any, Metrics]:
         """Gather one chunk of experience and learn from it."""

@@ -18,6 +18,7 @@ from optomotor.control.experience import Experience
 from optomotor.control.learner import Clock
 from optomotor.control.novelty import Novelty
 from optomotor.control.returns import advantages
+from optomotor.nets.borrowed import Borrowed
 from optomotor.nets.layers import Activation
 from optomotor.nets.network import Architecture, Network
 from optomotor.nets.normaliser import Inputs, Normaliser
@@ -143,13 +144,13 @@ class PPO:
         sample = 6 * source.spaces.observation_bytes + 16 * (source.spaces.features + sum(self.hidden))
         return self.copies * self.horizon * self.growth * sample
 
-    def start(self, spaces: Spaces, rng: np.random.Generator) -> State:
+    def start(self, spaces: Spaces, rng: np.random.Generator, borrowed: Borrowed | None) -> State:
         architecture = Architecture(self.hidden, self.activation, self.layer_norm)
-        policy = Policy.stochastic(spaces, architecture, rng, self.std)
+        policy = Policy.stochastic(spaces, architecture, rng, borrowed, self.std)
         return State(
             policy.normaliser,
             Trained.fresh((policy.network, policy.head)),
-            Trained.fresh(Network(spaces, architecture, 1, rng)),
+            Trained.fresh(Network(spaces, architecture, 1, rng, borrowed)),
             Units(np.zeros((), np.float32), np.zeros((), np.float32)),
             np.array(1.0),
             Novelty.fresh(spaces, self.novelty),

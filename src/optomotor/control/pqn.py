@@ -16,6 +16,7 @@ from optomotor.control.descent import Metrics, Trained, flattened, over_minibatc
 from optomotor.control.experience import Experience
 from optomotor.control.learner import Clock
 from optomotor.control.returns import lambda_returns
+from optomotor.nets.borrowed import Borrowed
 from optomotor.nets.encoders import Convolutions
 from optomotor.nets.network import Architecture
 from optomotor.nets.normaliser import Normaliser
@@ -68,9 +69,9 @@ class PQN:
     def memory(self, source: Source) -> int:
         return self.copies * self.horizon * (12 * source.spaces.observation_bytes + 16 * sum(self.hidden))
 
-    def start(self, spaces: Spaces, rng: np.random.Generator) -> State:
+    def start(self, spaces: Spaces, rng: np.random.Generator, borrowed: Borrowed | None) -> State:
         architecture = Architecture(self.hidden, "relu", True, self.convolutions)
-        policy = q_values.q_policy(spaces, architecture, self.duelling, rng)
+        policy = q_values.q_policy(spaces, architecture, self.duelling, rng, borrowed)
         return State(policy.normaliser, Trained.fresh(policy.network), policy.head, np.zeros((), np.float32))
 
     def policy(self, state: State) -> Policy:

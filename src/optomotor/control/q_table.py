@@ -18,6 +18,7 @@ from optomotor.control.descent import Metrics, flattened
 from optomotor.control.experience import Experience
 from optomotor.control.learner import Clock
 from optomotor.control.returns import discounted_returns
+from optomotor.nets.borrowed import Borrowed
 from optomotor.nets.table import UNTRIED, Table, states_of
 from optomotor.settings import setting, with_defaults
 from optomotor.spaces import Spaces
@@ -67,7 +68,7 @@ class QTable:
         steps = source.max_steps if self.method == "monte-carlo" else self.horizon
         return self.copies * steps * (4 * source.spaces.observation_bytes + 32)
 
-    def start(self, spaces: Spaces, rng: np.random.Generator) -> State:
+    def start(self, spaces: Spaces, rng: np.random.Generator, borrowed: Borrowed | None) -> State:
         table = Table.blank(spaces)
         return State(table, np.zeros_like(table.q))
 

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from optomotor.nets.borrowed import Borrowed
 from optomotor.nets.heads import Greedy
 from optomotor.nets.network import Architecture, Network
 from optomotor.nets.normaliser import Normaliser
@@ -24,10 +25,16 @@ def needs_one_choice(spaces: Spaces) -> str | None:
     return None
 
 
-def q_policy(spaces: Spaces, architecture: Architecture, duelling: bool, rng: np.random.Generator) -> Policy:
+def q_policy(
+    spaces: Spaces,
+    architecture: Architecture,
+    duelling: bool,
+    rng: np.random.Generator,
+    borrowed: Borrowed | None = None,
+) -> Policy:
     """One output for each action."""
-    network = Network(spaces, architecture, spaces.actions.outputs + duelling, rng)
-    return Policy(Normaliser.blank(spaces), network, Greedy.of(spaces.actions, duelling))
+    network = Network(spaces, architecture, spaces.actions.outputs + duelling, rng, borrowed)
+    return Policy(Normaliser.blank(spaces, borrowed), network, Greedy.of(spaces.actions, duelling))
 
 
 def dense_width(spaces: Spaces) -> int:

@@ -17,6 +17,7 @@ from optomotor.control.descent import Metrics, Trained
 from optomotor.control.experience import Experience
 from optomotor.control.learner import Clock
 from optomotor.control.returns import discounted_returns
+from optomotor.nets.borrowed import Borrowed
 from optomotor.nets.layers import Activation
 from optomotor.nets.network import Architecture
 from optomotor.nets.normaliser import Normaliser
@@ -62,8 +63,8 @@ class Reinforce:
     def memory(self, source: Source) -> int:
         return 2 * self.copies * source.max_steps * source.spaces.observation_bytes
 
-    def start(self, spaces: Spaces, rng: np.random.Generator) -> State:
-        policy = Policy.stochastic(spaces, Architecture(self.hidden, self.activation), rng, self.std)
+    def start(self, spaces: Spaces, rng: np.random.Generator, borrowed: Borrowed | None) -> State:
+        policy = Policy.stochastic(spaces, Architecture(self.hidden, self.activation), rng, borrowed, self.std)
         return State(policy.normaliser, Trained.fresh((policy.network, policy.head)))
 
     def policy(self, state: State) -> Policy:

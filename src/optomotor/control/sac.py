@@ -19,6 +19,7 @@ from optomotor.control.experience import Experience
 from optomotor.control.learner import Clock
 from optomotor.control.q_values import reward_unit
 from optomotor.control.replay import Batch, Replay, slot_bytes
+from optomotor.nets.borrowed import Borrowed
 from optomotor.nets.heads import Squashed
 from optomotor.nets.network import Architecture, Network
 from optomotor.nets.normaliser import Inputs, Normaliser
@@ -87,16 +88,20 @@ class SAC:
         sampled = self.copies * self.horizon * self.updates_per_step * self.batch_size
         return self.replay * slot_bytes(source.spaces) + 4 * sampled * source.spaces.observation_bytes
 
-    def start(self, spaces: Spaces, rng: np.random.Generator) -> State:
+    def start(self, spaces: Spaces, rng: np.random.Generator, borrowed: Borrowed | None) -> State:
         architecture, controls = Architecture(self.hidden, "relu", layer_norm=True), spaces.actions.size
         actor = (
-            Network(spaces, architecture, 2 * controls, rng),
+            Network(spaces, architecture, 2 * controls, rng, borrowed),
             np.log(np.array(self.temperature, np.float32)),
         )
-        critics = Trained.fresh([Network(spaces, architecture, 1, rng, extra_inputs=controls) for _ in range(2)])
+        critics = Trained.fresh(
+            [Network(spaces, architecture, 1, rng, borrowed, extra_inputs=controls) for _ in range(2)]
+        )
         replay = Replay.empty(spaces, self.replay, self.copies, self.horizon)
         unit = np.zeros((), np.float32)
-        return State(Normaliser.blank(spaces), Trained.fresh(actor), Critics(critics, critics.vector), unit, replay)
+        return State(
+            Normaliser.blank(spaces, borrowed), Trained.fresh(actor), Critics(critics, critics.vector), unit, replay
+        )
 
     def policy(self, state: State) -> Policy:
         return Policy(state.normaliser, state.actor.weights[0], Squashed(state.normaliser.spaces.actions))

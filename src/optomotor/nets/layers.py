@@ -3,6 +3,8 @@
 Weights are drawn with NumPy, so making a network compiles nothing.
 """
 
+import functools
+import math
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -12,11 +14,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
-Activation = Literal["tanh", "relu", "silu"]
+Activation = Literal["tanh", "relu", "silu", "sigmoid", "linear"]
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "tanh": jnp.tanh,
     "relu": jax.nn.relu,
     "silu": jax.nn.silu,
+    "sigmoid": jax.nn.sigmoid,
+    "linear": lambda x: x,
 }
 
 
@@ -72,16 +76,56 @@ class Conv(eqx.Module):
         self.stride = stride
 
     def __call__(self, x: Float[Array, "*batch height width inputs"]) -> Float[Array, "*batch rows columns outputs"]:
-        images, weight, stride = x.reshape(-1, *x.shape[-3:]), jnp.asarray(self.weight), self.stride
-        if weight.shape[0] % stride == 0:
-            # The same sums at stride 1 over deeper pixels, which XLA's CPU kernels do faster.
-            images = _fold(images, stride)
-            weight = jnp.moveaxis(_fold(jnp.moveaxis(weight, -1, 0), stride), 0, -1)
-            stride = 1
-        y = jax.lax.conv_general_dilated(
-            images, weight, (stride, stride), "VALID", dimension_numbers=("NHWC", "HWIO", "NHWC")
-        )
-        return y.reshape(*x.shape[:-3], *y.shape[1:]) + self.bias
+        return convolve(x, self.weight, self.stride) + self.bias
+
+
+def convolve(
+    images: Float[ArrayLike, "*batch height width inputs"],
+    filters: Float[ArrayLike, "size size inputs outputs"],
+    stride: int = 1,
+    pad: int = 0,
+) -> Float[Array, "*batch rows columns outputs"]:
+    """Slide each filter over the images, with `pad` zeros round them, and sum the products at each `stride`th place."""
+    x, weight = jnp.asarray(images), jnp.asarray(filters)
+    lead, x, size = x.shape[:-3], x.reshape(-1, *x.shape[-3:]), len(weight)
+    extra = -size % stride
+    if stride > 1 and (not extra or weight.shape[2] <= 4):
+        # The same sums at stride 1 over deeper pixels, which XLA's CPU kernels do faster.
+        x = _fold(jnp.pad(x, ((0, 0), (pad, pad + extra), (pad, pad + extra), (0, 0))), stride)
+        weight = jnp.pad(weight, ((0, extra), (0, extra), (0, 0), (0, 0)))
+        weight, stride, pad = jnp.moveaxis(_fold(jnp.moveaxis(weight, -1, 0), stride), 0, -1), 1, 0
+    y = jax.lax.conv_general_dilated(
+        x, weight, (stride, stride), [(pad, pad)] * 2, dimension_numbers=("NHWC", "HWIO", "NHWC")
+    )
+    return y.reshape(*lead, *y.shape[1:])
+
+
+def max_pool(
+    images: Float[ArrayLike, "*batch height width channels"], size: int, stride: int | None = None, pad: int = 0
+) -> Float[Array, "*batch rows columns channels"]:
+    """The largest value in each size × size window. Windows lie side by side unless `stride` is given."""
+    return _pool(jnp.asarray(images), size, stride or size, pad, -np.inf, jnp.max, jnp.maximum)
+
+
+def mean_pool(
+    images: Float[ArrayLike, "*batch height width channels"], size: int, stride: int | None = None, pad: int = 0
+) -> Float[Array, "*batch rows columns channels"]:
+    """The mean of each window, with any padding counted as zeros."""
+    return _pool(jnp.asarray(images), size, stride or size, pad, 0.0, jnp.sum, jnp.add) / size**2
+
+
+def _pool(x: Array, size: int, stride: int, pad: int, blank: float, over_axes: Any, of_two: Any) -> Array:
+    """Written with reshapes and slices, whose gradients are quicker on a CPU than `reduce_window`'s."""
+    x = jnp.pad(x, (*[(0, 0)] * (x.ndim - 3), (pad, pad), (pad, pad), (0, 0)), constant_values=blank)
+    *lead, height, width, channels = x.shape
+    rows, columns = (height - size) // stride + 1, (width - size) // stride + 1
+    if stride == size:
+        blocks = x[..., : rows * size, : columns * size, :].reshape(*lead, rows, size, columns, size, channels)
+        return over_axes(blocks, (-4, -2))
+    for axis, count in ((-3, rows), (-2, columns)):
+        shifted = (jax.lax.slice_in_dim(x, i, i + (count - 1) * stride + 1, stride, axis) for i in range(size))
+        x = functools.reduce(of_two, shifted)
+    return x
 
 
 def _fold(x: Array, block: int) -> Array:
@@ -94,3 +138,11 @@ def _fold(x: Array, block: int) -> Array:
 def layer_norm(x: Float[Array, "*batch units"]) -> Float[Array, "*batch units"]:
     centred = x - x.mean(-1, keepdims=True)
     return centred * jax.lax.rsqrt(jnp.square(centred).mean(-1, keepdims=True) + 1e-5)
+
+
+def chance(seed: ArrayLike, shape: tuple[int, ...], salt: int = 0) -> Array:
+    """Uniform numbers from 0 to 1, by hashing each place. On a CPU, `jax.random` would take longer than a layer."""
+    x = jnp.arange(math.prod(shape), dtype=jnp.uint32) + jnp.uint32(seed) + np.uint32(salt * 0x9E3779B9 % 2**32)
+    for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):  # MurmurHash3's last mix.
+        x = (x ^ (x >> shift)) * np.uint32(factor)
+    return (x >> 8).astype(jnp.int32).reshape(shape) / 2**24

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
+from optomotor.nets.borrowed import Borrowed, TunedEncoder, picture_shape
 from optomotor.nets.encoders import Convolutions, ImageEncoder
 from optomotor.nets.layers import ACTIVATIONS, Activation, Dense, layer_norm
 from optomotor.nets.normaliser import Inputs
@@ -27,7 +28,7 @@ class Architecture:
 
 
 class Network(eqx.Module):
-    encoders: tuple[ImageEncoder, ...]
+    encoders: tuple[ImageEncoder | TunedEncoder, ...]
     hidden: tuple[Dense, ...]
     output: Dense
     architecture: Architecture = eqx.field(static=True)
@@ -38,11 +39,14 @@ class Network(eqx.Module):
         architecture: Architecture,
         outputs: int,
         rng: np.random.Generator,
+        borrowed: Borrowed | None = None,
         output_gain: float = 0.01,
         extra_inputs: int = 0,
     ) -> None:
         self.encoders = tuple(
-            ImageEncoder(leaf, spaces.frames, architecture.convolutions, architecture.layer_norm, rng)
+            TunedEncoder(borrowed.tuned, picture_shape(leaf)[0])
+            if borrowed
+            else ImageEncoder(leaf, spaces.frames, architecture.convolutions, architecture.layer_norm, rng)
             for leaf in spaces.images
         )
         inputs = spaces.features + extra_inputs + sum(encoder.features for encoder in self.encoders)

@@ -1,5 +1,6 @@
 """Raw observations in, a network's inputs out. The statistics are part of the model."""
 
+import functools
 from typing import NamedTuple
 
 import equinox as eqx
@@ -8,6 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
+from optomotor.nets.borrowed import Borrowed, through_frozen
+from optomotor.nets.stack import Stack
 from optomotor.spaces import Leaf, Observation, Spaces
 
 FARTHEST = 8.0
@@ -28,17 +31,21 @@ class Normaliser(eqx.Module):
     variance: Float[ArrayLike, " features"]
     count: Float[ArrayLike, ""]
     spaces: Spaces = eqx.field(static=True)
+    frozen: Stack | None = None
+    """The layers of a borrowed encoder that do not learn. Images go through them here."""
 
     @staticmethod
-    def blank(spaces: Spaces) -> "Normaliser":
+    def blank(spaces: Spaces, borrowed: Borrowed | None = None) -> "Normaliser":
         zeros = np.zeros(spaces.features, np.float32)
-        return Normaliser(zeros, zeros + 1, np.zeros((), np.float32), spaces)
+        return Normaliser(zeros, zeros + 1, np.zeros((), np.float32), spaces, borrowed.frozen if borrowed else None)
 
     def __call__(self, observation: Observation) -> Inputs:
         # The floor is relative, so that features in tiny units are scaled like any other.
         spread = jnp.maximum(jnp.sqrt(self.variance), 1e-5 * jnp.abs(self.mean)) + 1e-18
         vector = jnp.clip((self._features(observation) - self.mean) / spread, -FARTHEST, FARTHEST)
         images = tuple(x for leaf, x in zip(self.spaces.leaves, observation, strict=False) if leaf.kind == "image")
+        if self.frozen:
+            images = tuple(map(functools.partial(through_frozen, self.frozen), self.spaces.images, images))
         return Inputs(vector, images, observation[-1] if self.spaces.masked else None)
 
     @jax.jit
@@ -54,7 +61,7 @@ class Normaliser(eqx.Module):
         variance = weight @ jnp.square(x - mean) / added
         share, shift = added / (self.count + added), mean - self.mean
         merged = (1 - share) * (self.variance + share * jnp.square(shift)) + share * variance
-        return Normaliser(self.mean + share * shift, merged, self.count + added, self.spaces)
+        return Normaliser(self.mean + share * shift, merged, self.count + added, self.spaces, self.frozen)
 
     def _features(self, observation: Observation) -> Array:
         leaves = zip(self.spaces.leaves, observation, strict=False)

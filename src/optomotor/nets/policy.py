@@ -6,6 +6,7 @@ import equinox as eqx
 import numpy as np
 from jaxtyping import Array
 
+from optomotor.nets.borrowed import Borrowed
 from optomotor.nets.heads import Categorical, Gaussian
 from optomotor.nets.network import Architecture, Network
 from optomotor.nets.normaliser import Normaliser
@@ -18,11 +19,19 @@ class Policy(eqx.Module):
     head: Any
 
     @staticmethod
-    def stochastic(spaces: Spaces, architecture: Architecture, rng: np.random.Generator, std: float = 1.0) -> "Policy":
+    def stochastic(
+        spaces: Spaces,
+        architecture: Architecture,
+        rng: np.random.Generator,
+        borrowed: Borrowed | None = None,
+        std: float = 1.0,
+    ) -> "Policy":
         """A categorical or Gaussian policy that starts out with no preference."""
         actions = spaces.actions
         head = Gaussian.of(actions, std) if actions.continuous else Categorical(actions)
-        return Policy(Normaliser.blank(spaces), Network(spaces, architecture, actions.outputs, rng), head)
+        return Policy(
+            Normaliser.blank(spaces, borrowed), Network(spaces, architecture, actions.outputs, rng, borrowed), head
+        )
 
     @property
     def spaces(self) -> Spaces:

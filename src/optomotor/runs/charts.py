@@ -10,9 +10,10 @@ from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
+from optomotor.runs.drawing import colour
+
 Rows = Sequence[dict[str, float]]
 
-COLOURS = ("#2563eb", "#e8590c", "#0f9d6b", "#a23bc6", "#c9a100", "#d6336c", "#0c98a8", "#6b7280")
 INK = "#7b8494"
 STYLE: Any = {
     "svg.fonttype": "none",
@@ -24,10 +25,6 @@ STYLE: Any = {
     "grid.alpha": 0.2,
     **dict.fromkeys(("axes.edgecolor", "axes.labelcolor", "xtick.color", "ytick.color", "grid.color"), INK),
 }
-
-
-def colour(index: int) -> str:
-    return COLOURS[index % len(COLOURS)]
 
 
 @matplotlib.rc_context(STYLE)
@@ -45,11 +42,25 @@ def curves(groups: Sequence[Sequence[Rows]], x: str, metric: str) -> str:
             low, middle, high = np.percentile(values, [0, 50, 100], axis=0)
             axes.fill_between(grid, low, high, color=colour(index), alpha=0.18, linewidth=0)
             axes.plot(grid, middle, color=colour(index))
-        if len(runs) == 1:
-            axes.plot(*_series(runs[0], x, "check"), "o", color=colour(index), markersize=4, fillstyle="none")
+        if len(runs) == 1 or not lines:
+            for rows in runs:
+                axes.plot(
+                    *_series(rows, x, "check"),
+                    "o" if lines else "o-",
+                    color=colour(index),
+                    markersize=4,
+                    fillstyle="none",
+                )
     if not any(line.get_xdata().size for line in axes.lines):
         axes.set(xticks=[], yticks=[])
-        axes.text(0.5, 0.5, "No training episode has ended.", color=INK, ha="center", transform=axes.transAxes)
+        axes.text(
+            0.5,
+            0.5,
+            "No training episode has ended." if metric == "return" else "Nothing was checked.",
+            color=INK,
+            ha="center",
+            transform=axes.transAxes,
+        )
     axes.set_xlim(left=0)
     if x == "steps":
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
@@ -70,6 +81,29 @@ def spread(groups: Sequence[Sequence[Sequence[float]]], metric: str) -> str:
         axes.plot(returns, jitter.uniform(-0.25, 0.25, len(returns)) - row, ".", color=colour(index), alpha=0.3)
         axes.plot([returns.mean()] * 2, [-row - 0.4, -row + 0.4], color=colour(index), linewidth=2.5)
     axes.set_yticks([])
+    return _svg(axes)
+
+
+@matplotlib.rc_context(STYLE)
+def logarithmic(rows: Rows, names: Sequence[str], label: str) -> str:
+    """Metrics against steps. Several are the layers of a network, shaded from the input to the output."""
+    axes, shades = _axes("steps", label), matplotlib.colormaps["viridis"](np.linspace(0.1, 0.9, len(names)))
+    for name, shade in zip(names, shades, strict=True):
+        steps, values = _series(rows, "steps", name)
+        axes.plot(steps, _smoothed(np.maximum(values, 1e-30)), color=shade if len(names) > 1 else colour(0))
+    axes.set_yscale("log")
+    axes.yaxis.set_major_formatter(lambda value, _: f"{value:g}")
+    low, high = axes.get_ylim()
+    axes.yaxis.set_minor_formatter(lambda value, _: f"{value:g}" * bool(high < 20 * low and f"{value:e}"[0] in "2357"))
+    return _svg(axes)
+
+
+@matplotlib.rc_context(STYLE)
+def precision_against_recall(curves: Sequence[Sequence[float]]) -> str:
+    axes = _axes("recall", "precision")
+    for index, curve in enumerate(curves):
+        axes.plot(np.linspace(0, 1, len(curve)), np.array(curve, float), color=colour(index))
+    axes.set(xlim=(0, 1), ylim=(0, 1.03))
     return _svg(axes)
 
 

@@ -22,17 +22,21 @@ class Config:
     task: str | None = setting(None, "What to learn.")
     algo: str | None = setting(None, "The algorithm.")
     seed: int = setting(0, "Decides everything that is random.", 0, 2**63 - 1)
-    steps: int | None = setting(None, "The budget in steps of the world.", 1, 10**15)
+    steps: int | None = setting(None, "The budget in steps of the world, or in updates for images.", 1, 10**15)
+    epochs: float | None = setting(None, "The budget in passes over the training images.", 1e-6, 10**9)
     minutes: float | None = setting(None, "The budget in minutes.", 0.001, 10**7)
     target: float | None = setting(None, "The score at which to stop.")
+    encoder: str | None = setting(None, "The run whose encoder this one starts from.")
     settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     env: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     def overridden(self, changes: Mapping[str, Any] | None = None, **given: Any) -> "Config":
         """With the arguments that are not None, and the `--set` names in `changes`."""
         given = {name: value for name, value in given.items() if value is not None}
-        if given.keys() & {"steps", "minutes"}:
-            given = {"steps": None, "minutes": None, **given}
+        if given.keys() >= {"steps", "epochs"}:
+            raise BadInput("Give the budget in steps or in epochs, not both.")
+        if given.keys() & {"steps", "epochs", "minutes"}:
+            given = {"steps": None, "epochs": None, "minutes": None, **given}
         own, env = dict(self.settings), dict(self.env)
         for name, value in (changes or {}).items():
             if name == "env" and isinstance(value, Mapping):
@@ -87,28 +91,14 @@ def require_format(path: Path, version: Any) -> None:
 
 
 def parse_assignments(assignments: list[str]) -> dict[str, Any]:
-    """`--set KEY=VALUE` arguments. A value is TOML, numbers with commas between them, or else text."""
+    """`--set KEY=VALUE` arguments."""
     parsed = {}
     for assignment in assignments:
         name, equals, text = (part.strip() for part in assignment.partition("="))
         if not name or not equals:
             raise BadInput(f"--set takes KEY=VALUE, as in --set learning_rate=3e-4, not '{assignment}'.")
-        parsed[name] = _value(text)
+        parsed[name] = settings.parse_value(text)
     return parsed
-
-
-def _value(text: str) -> Any:
-    boolean = text.lower() if text.lower() in ("true", "false") else text
-    for spelling in (
-        boolean,
-        f"[{text.strip('()')}]" if "," in text else "",
-        text.replace(".", "0.", 1) if text.lstrip("-").startswith(".") else "",
-    ):
-        try:
-            return tomllib.loads(f"value = {spelling}")["value"]
-        except (ValueError, RecursionError):
-            continue
-    return text
 
 
 def _spelling(name: str) -> str:

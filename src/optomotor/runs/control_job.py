@@ -12,6 +12,8 @@ from optomotor.control.experience import Episodes, Experience
 from optomotor.control.learner import Clock, Learner
 from optomotor.control.scoring import FEWEST_EPISODES, Scorer, standard_error
 from optomotor.errors import BadInput
+from optomotor.nets.borrowed import Borrowed
+from optomotor.runs.config import Config
 from optomotor.runs.folder import Arrays, Folder
 from optomotor.runs.model import save_policy, spaces_as_json
 from optomotor.worlds.interface import Seeds, Source, Stream
@@ -43,10 +45,11 @@ class Record:
 
 class ControlJob:
     metric = "return"
+    complete = False
 
-    def __init__(self, source: Source, learner: Learner, seed: int) -> None:
+    def __init__(self, source: Source, learner: Learner, seed: int, borrowed: Borrowed | None = None) -> None:
         self.source, self.learner, self.seed = source, learner, seed
-        self.state = learner.start(source.spaces, np.random.default_rng([seed, 0]))
+        self.state = learner.start(source.spaces, np.random.default_rng([seed, 0]), borrowed)
         self.world = Experience(source.copies(learner.copies), Seeds.of(seed, Stream.TRAINING), source.clips_rewards)
         self.scorer = Scorer(source)
         self.record = Record()
@@ -55,6 +58,10 @@ class ControlJob:
     @property
     def steps(self) -> int:
         return self.world.steps
+
+    @property
+    def exact(self) -> bool:
+        return self.record.exact
 
     @property
     def score(self) -> float | None:
@@ -69,7 +76,7 @@ class ControlJob:
         """Until an episode has ended, all that is known is that they are longer than this."""
         return self.record.recent_length or min(2 * self.steps / self.learner.copies, self.source.max_steps)
 
-    def advance(self, progress: float) -> Mapping[str, Any]:
+    def advance(self, progress: float, config: Config | None = None) -> Mapping[str, Any]:
         rng = np.random.default_rng([self.seed, 1, self.steps])
         self.state, metrics = self.learner.advance(self.state, self.world, rng, Clock(self.steps, progress))
         finished, record = self.world.take_finished(), self.record

@@ -42,7 +42,14 @@ def replacing(path: Path) -> Iterator[Path]:
 
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as partial:
-        partial.write_text(text, "utf-8")
+        partial.write_text(text, "utf-8", "backslashreplace")  # A file's name need not be valid Unicode.
+
+
+def read_json(path: Path) -> dict[str, Any] | None:
+    if not path.exists():
+        return None
+    with damaged_if_unreadable(path):
+        return dict(json.loads(path.read_text("utf-8")))
 
 
 def write_arrays(path: Path, arrays: Mapping[str, np.ndarray], facts: Mapping[str, Any]) -> None:
@@ -102,16 +109,22 @@ class Folder:
         self.report = self.path / "report.html"
         self.clip = self.path / "clip.mp4"
         self.legend = self.path / "legend.json"
+        self.splits = self.path / "splits.json"
+        self.exhibits = self.path / "exhibits.json"
 
     @staticmethod
     def unused(task: str, algo: str) -> "Folder":
         """A new folder under `runs/`. Making it is what claims it."""
-        stem = re.sub(r"[^\w-]+", "-", re.split(r"[:/\\]", task)[-1]).strip("-")
+        stem = re.sub(r"[^\w-]+", "-", re.split(r"[:/\\]", task.rstrip("/\\"))[-1]).strip("-") or "run"
         for number in itertools.count(1):
             folder = Folder(Path("runs", f"{stem}-{algo}-{number}"))
             if not folder.path.exists() and folder._make(exist_ok=False):
                 break
         return folder
+
+    def made(self) -> Path:
+        self._make(exist_ok=True)
+        return self.path
 
     def require_free(self) -> None:
         if self.path.exists() and not self.path.is_dir():
@@ -122,12 +135,17 @@ class Folder:
             raise BadInput(f"{self.path} is in use, and a run never overwrites. Give --out a new folder{advice}")
 
     @contextlib.contextmanager
-    def created(self, config: Config) -> Iterator[None]:
-        self._make(exist_ok=True)
+    def created(self, config: Config, splits: Mapping[str, Any] | None = None) -> Iterator[None]:
+        self.made()
         with self.locked():
             self.require_free()
             write_text(self.config, config.as_toml())
+            self.remember(splits)
             yield
+
+    def remember(self, splits: Mapping[str, Any] | None) -> None:
+        if splits and not self.splits.exists():
+            write_text(self.splits, json.dumps(splits))
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
@@ -151,10 +169,7 @@ class Folder:
 
     def read_result(self) -> dict[str, Any] | None:
         """None until the run has finished."""
-        if not self.result.exists():
-            return None
-        with damaged_if_unreadable(self.result):
-            return dict(json.loads(self.result.read_text("utf-8")))
+        return read_json(self.result)
 
     def read_metrics(self) -> list[dict[str, float]]:
         """A last line without its newline is still being written, and is left out."""

@@ -14,7 +14,7 @@ from optomotor.nets.heads import Greedy
 from optomotor.nets.policy import Policy
 from optomotor.nets.table import UNTRIED, Table, states_of
 from optomotor.runs.folder import Folder, damaged_if_unreadable
-from optomotor.runs.model import load_policy
+from optomotor.runs.model import load_model
 from optomotor.runs.progress import figure
 from optomotor.spaces import Observation
 
@@ -23,11 +23,11 @@ PANEL = 230
 
 
 def insights(folder: Folder) -> dict[str, Any]:
-    if not folder.model.exists():
+    if not folder.model.exists() or str(folder.read_config().encoder).startswith("python:"):
         return {}
-    policy = load_policy(folder.model)
+    policy = load_model(folder.model)
     if not isinstance(policy, Table):
-        if not policy.spaces.images:
+        if not policy.spaces.images or policy.normaliser.frozen:
             return {}
         changes = policy.spaces.frames > 1 and policy.network.architecture.convolutions == "motion"
         return {"filters": _filters(policy), "changes": changes}
@@ -80,7 +80,7 @@ def _panels(table: Table, states: Any, marks: Any, arrows: Sequence[str]) -> lis
     return [[list(map(square, *row)) for row in zip(*panel, strict=True)] for panel in zip(states, marks, strict=True)]
 
 
-def _filters(policy: Policy) -> str:
+def _filters(policy: Any) -> str:
     """The first layer as a PNG: a column for each filter, a row for each frame or channel."""
     weight = np.asarray(policy.network.encoders[0].layers[0].weight)[:, :, :12]
     shades = 127.5 + 127.5 * weight / (np.abs(weight).max((0, 1, 2)) + 1e-12)

@@ -28,13 +28,21 @@ class Job(Protocol):
     metric: str
 
     @property
+    def exact(self) -> bool:
+        """Every resume so far has brought back all that was in progress."""
+
+    @property
+    def complete(self) -> bool:
+        """More of the budget would change nothing."""
+
+    @property
     def steps(self) -> int: ...
 
     @property
     def score(self) -> float | None:
         """How training is going, in the task's metric."""
 
-    def advance(self, progress: float) -> Mapping[str, Any]:
+    def advance(self, progress: float, config: Config) -> Mapping[str, Any]:
         """Train for one chunk. Each metric is a number, or an array of them."""
 
     def check(self, progress: float, target: float | None) -> tuple[float, bool] | None:
@@ -108,7 +116,7 @@ class Loop:
         folder.rewind_metrics(self.job.steps)
         if ledger.spent or ledger.reached:
             return
-        for stale in (folder.result, folder.clip, folder.report):
+        for stale in (folder.result, folder.clip, folder.exhibits, folder.report):
             stale.unlink(missing_ok=True)
         save_at = self.seconds + (CHECKPOINT_SECONDS if self.job.steps else 0)
         with _interrupts() as interrupted:
@@ -144,7 +152,7 @@ class Loop:
     def _advance(self, folder: Folder, display: Progress) -> None:
         job, ledger = self.job, self.ledger
         start, steps = self.seconds, job.steps
-        for name, value in job.advance(self._progress()).items():
+        for name, value in job.advance(self._progress(), self.config).items():
             if not np.isfinite(value := np.asarray(value)).all():
                 raise RunFailed(f"Training diverged at step {job.steps:,} ({name} is not finite). Lower learning_rate.")
             ledger.note(name, value)
@@ -153,7 +161,7 @@ class Loop:
         self._chunk_seconds = min(before, self._last_chunk)
         self._step_seconds = self._chunk_seconds / (job.steps - steps)
 
-        progress, start = self._progress(), self.seconds
+        progress, start = 1.0 if job.complete else self._progress(), self.seconds
         ledger.spent = progress >= 1
         check = job.check(progress, self.config.target)
         if check and check[1]:

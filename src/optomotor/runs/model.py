@@ -11,11 +11,13 @@ import numpy as np
 
 from optomotor import trees
 from optomotor.errors import BadInput
+from optomotor.nets.borrowed import Borrowed
 from optomotor.nets.heads import Categorical, Gaussian, Greedy, Squashed
 from optomotor.nets.layers import ACTIVATIONS
 from optomotor.nets.network import Architecture, Network
 from optomotor.nets.normaliser import Normaliser
 from optomotor.nets.policy import Policy
+from optomotor.nets.stack import Stack
 from optomotor.nets.table import Table, states_of
 from optomotor.runs.folder import damaged_if_unreadable, read_arrays, write_arrays
 from optomotor.runs.screens import FrameStack
@@ -69,6 +71,11 @@ def spaces_as_json(spaces: Spaces) -> Any:
     return json.loads(json.dumps(dataclasses.asdict(spaces)))
 
 
+def borrowed_by(policy: Any) -> Borrowed | None:
+    frozen = policy.normaliser.frozen if isinstance(policy, Policy) else None
+    return Borrowed(frozen, policy.network.encoders[0].stack) if frozen else None
+
+
 def save_policy(path: Path, policy: Any) -> None:
     facts = {"kind": "table", "spaces": spaces_as_json(policy.spaces)}
     if isinstance(policy, Policy):
@@ -78,14 +85,21 @@ def save_policy(path: Path, policy: Any) -> None:
             "head": head,
             "architecture": dataclasses.asdict(policy.network.architecture),
         }
+        if borrowed := borrowed_by(policy):
+            facts["encoder"] = [part.described() for part in borrowed]
     write_arrays(path, trees.named(policy), facts)
 
 
-def load_policy(path: Path) -> Any:
+def load_model(path: Path, module: Any = None) -> Any:
+    """A policy, a table, or a network that sees. `module` is the user's own encoder, if it had one."""
     if not path.exists():
         raise BadInput(f"There is no {path}. If the run was stopped early: optomotor resume {path.parent}")
     arrays, facts = read_arrays(path)
     with damaged_if_unreadable(path):
+        if facts["kind"] not in ("table", "policy"):
+            from optomotor.runs.vision.saving import restored
+
+            return restored(arrays, facts, module)
         spaces = Spaces.from_dict(facts["spaces"])
         if facts["kind"] == "table":
             return Table(arrays["q"].reshape(math.prod(states_of(spaces)), spaces.actions.outputs), spaces)
@@ -94,5 +108,9 @@ def load_policy(path: Path) -> Any:
         stored = sum(array.size for array in arrays.values())
         if architecture.dense_weights(spaces) > stored or architecture.activation not in ACTIVATIONS:
             raise ValueError("its header does not describe its weights")
-        network = Network(spaces, architecture, len(arrays["network.output.bias"]), np.random.default_rng(0))
-        return trees.filled(Policy(Normaliser.blank(spaces), network, HEADS[facts["head"]](spaces.actions)), arrays)
+        places = zip(facts.get("encoder", ()), ("normaliser.frozen", "network.encoders.0.stack"), strict=False)
+        parts = [Stack.restored(described, trees.under(name, arrays), module) for described, name in places]
+        borrowed = Borrowed(*parts) if parts else None
+        network = Network(spaces, architecture, len(arrays["network.output.bias"]), np.random.default_rng(0), borrowed)
+        head = HEADS[facts["head"]](spaces.actions)
+        return trees.filled(Policy(Normaliser.blank(spaces, borrowed), network, head), arrays)

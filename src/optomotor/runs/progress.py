@@ -30,13 +30,12 @@ class Progress:
             self._bar.stop()
 
     def say(self, text: str) -> None:
-        if not self._quiet:
-            print(text, file=sys.stderr, flush=True)
+        say(text, self._quiet)
 
     def update(self, steps: int, progress: float, seconds: float, score: float | None) -> None:
         if self._quiet or (not self._bar and seconds < self._next_line and progress < 1):
             return
-        parts = [f"step {steps:,}", f"{self._metric} {'…' if score is None else figure(score)}"]
+        parts = [f"step {steps:,}", f"{self._metric} {figure(score)}"]
         self._first = first = self._first or (steps, progress, seconds)
         if steps > first[0] and progress > first[1]:
             elapsed = seconds - first[2]
@@ -49,6 +48,18 @@ class Progress:
             self._next_line = seconds + max(LINE_SECONDS, seconds / 20)
 
 
-def figure(value: float) -> str:
+def say(text: str, quiet: bool) -> None:
+    if not quiet:
+        print(printable(text), file=sys.stderr, flush=True)
+
+
+def printable(text: str) -> str:
+    """A file's name may hold characters that a terminal would obey."""
+    return text if text.isprintable() else "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+def figure(value: float | None) -> str:
     """A score with about four digits that matter."""
+    if value is None:
+        return "…"
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"

@@ -14,8 +14,10 @@ import numpy as np
 from optomotor import settings
 from optomotor.runs import charts
 from optomotor.runs.config import Config
-from optomotor.runs.folder import Folder, damaged_if_unreadable, write_text
+from optomotor.runs.drawing import colour
+from optomotor.runs.folder import Folder, damaged_if_unreadable, read_json, write_text
 from optomotor.runs.insight import insights
+from optomotor.runs.kinds import metric_of, sees
 from optomotor.runs.progress import figure
 
 
@@ -35,9 +37,10 @@ class Recorded:
             rows = [{name: float(row[name]) for name in {"steps", "seconds", *row}} for row in rows]
         with damaged_if_unreadable(folder.result):
             if result is not None:
-                numbers = ("score", "standard_error", "steps", "seconds", "episodes")
+                numbers = ("steps", "seconds", *(() if sees(config.algo) else ("score", "standard_error", "episodes")))
                 result |= {name: float(result[name]) for name in numbers}
-                result["returns"] = [float(value) for value in result["returns"]]
+                result["score"] = None if result["score"] is None else float(result["score"])
+                result["returns"] = [float(value) for value in result.get("returns", ())]
         return Recorded(folder, config, rows, result)
 
     @property
@@ -62,7 +65,7 @@ def write_report(path: Path, folders: Sequence[Folder]) -> None:
     runs = [Recorded.read(folder) for folder in folders]
     by_task: dict[Any, dict[str, list[Recorded]]] = defaultdict(lambda: defaultdict(list))
     for run in runs:
-        by_task[run.config.task][json.dumps(run.choices, sort_keys=True)].append(run)
+        by_task[run.config.task, metric_of(run.config.algo)][json.dumps(run.choices, sort_keys=True)].append(run)
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader("optomotor.runs", ""),
         autoescape=True,
@@ -70,27 +73,39 @@ def write_report(path: Path, folders: Sequence[Folder]) -> None:
         lstrip_blocks=True,
     )
     pages.filters["figure"] = figure
-    sections = [_section(task, list(groups.values())) for task, groups in by_task.items()]
+    sections = [_section(task, metric, list(groups.values())) for (task, metric), groups in by_task.items()]
     only = runs[0] if len(runs) == 1 else None
-    write_text(
-        path,
-        pages.get_template("report.html").render(
-            sections=sections, only=only, **(insights(only.folder) if only else {}), count=len(runs)
-        ),
-    )
+    with damaged_if_unreadable(folders[0].path):
+        own = {} if not only else _of_images(only) if sees(only.config.algo) else insights(only.folder)
+        page = pages.get_template("report.html").render(sections=sections, only=only, **own, count=len(runs))
+    write_text(path, page)
 
 
-def _section(task: str, groups: list[list[Recorded]]) -> dict[str, Any]:
+def _of_images(run: Recorded) -> dict[str, Any]:
+    exhibits, logged = read_json(run.folder.exhibits) or {}, {name for row in run.rows for name in row}
+    layers = [name for i in range(1, len(logged)) if (name := f"gradient_{i}") in logged]
+    curves = exhibits.get("precision", [])
+    return {
+        "exhibits": exhibits,
+        "loss": "loss" in logged and charts.logarithmic(run.rows, ["loss"], "loss"),
+        "gradients": layers and charts.logarithmic(run.rows, layers, "gradient"),
+        "precision": curves and charts.precision_against_recall([each["curve"] for each in curves]),
+        "legend": [{"label": each["name"], "colour": colour(index)} for index, each in enumerate(curves)],
+    }
+
+
+def _section(task: str, metric: str, groups: list[list[Recorded]]) -> dict[str, Any]:
     """The runs of one task, in groups that differ only by seed."""
     names = list(dict.fromkeys(name for group in groups for name in group[0].choices))
     curves = [[run.rows for run in group] for group in groups]
     returns = [[run.result["returns"] for run in group if run.result] for group in groups]
     return {
         "task": task,
+        "metric": metric,
         "groups": [_group(index, group, groups) for index, group in enumerate(groups)],
         "settings": [(name, [group[0].choices.get(name, "") for group in groups]) for name in names],
-        "curves": {x: charts.curves(curves, x, "return") for x in ("steps", "seconds")},
-        "spread": charts.spread(returns, "return") if any(returns) else None,
+        "curves": {x: charts.curves(curves, x, metric) for x in ("steps", "seconds")},
+        "spread": charts.spread(returns, "return") if metric == "return" and any(returns) else None,
     }
 
 
@@ -98,10 +113,10 @@ def _group(index: int, runs: list[Recorded], groups: list[list[Recorded]]) -> di
     choices, algo = runs[0].choices, runs[0].config.algo
     rivals = [group[0].choices for group in groups if group[0].config.algo == algo]
     differing = [f"{name}={value}" for name, value in choices.items() if any(r.get(name) != value for r in rivals)]
-    scores = [run.result["score"] for run in runs if run.result]
+    scores = [run.result["score"] for run in runs if run.result and run.result["score"] is not None]
     return {
         "label": " ".join([str(algo), *differing]),
-        "colour": charts.colour(index),
+        "colour": colour(index),
         "runs": runs,
         "median": float(np.median(scores)) if scores else None,
     }

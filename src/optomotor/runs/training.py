@@ -1,40 +1,73 @@
-"""A control run from end to end: train, score, film and report."""
+"""Any run from end to end: what planning gives, how a resume changes the budget, and training up to the report."""
 
 import dataclasses
 import json
-import math
-import time
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
-from optomotor import settings
-from optomotor.nets.table import Table
+from optomotor.errors import BadInput
 from optomotor.runs.config import Config
-from optomotor.runs.control_job import REPORT_SECONDS, USUAL_EPISODES, ControlJob, summary
 from optomotor.runs.folder import Folder, write_text
-from optomotor.runs.loop import Loop
-from optomotor.runs.model import save_policy
+from optomotor.runs.loop import Job, Loop, budget_of
 from optomotor.runs.progress import Progress
-from optomotor.settings import setting
-from optomotor.worlds.interface import CannotRender, Seeds, Source, Stream
+
+PATIENCE = 10
+"""With a target and no budget, a run may take this many times its usual steps."""
 
 
-@dataclasses.dataclass(frozen=True)
-class Closing:
-    episodes: int | None = setting(None, "Episodes for the final score: 100, or fewer if they are slow.", 1, 10**6)
-    video: bool = setting(True, "Film the policy for the report.")
+class Plan(NamedTuple):
+    """A request fitted to its task. All has been checked, and nothing has been written."""
+
+    config: Config
+    """With every default written out, so that it repeats the run in any later release."""
+    job: Job
+    usual_steps: int
+    conclude: Callable[[Loop, Folder], dict[str, Any]]
+    """Choose the model, save it and score it."""
+    splits: Mapping[str, Any] | None = None
 
 
-def train_and_report(loop: Loop, job: ControlJob, folder: Folder, quiet: bool, resumed: bool) -> dict[str, Any]:
-    config, first_step = loop.config, job.steps
+def with_budget(config: Config, usual_steps: int) -> Config:
+    if config.steps or config.minutes:
+        return config
+    return dataclasses.replace(config, steps=usual_steps * (1 if config.target is None else PATIENCE))
+
+
+def extended(saved: Config, loop: Loop, usual_steps: int, new_budget: bool, new_target: bool) -> Config:
+    """The config for a restored run, given what `resume` was asked to change."""
+    config, ledger, steps = loop.config, loop.ledger, loop.job.steps
+    if config.steps and config.steps != saved.steps and config.steps <= steps:
+        raise BadInput(f"A budget is the run's new total, and it has made {steps:,} steps already. Give more.")
+    if config.minutes and config.minutes != saved.minutes and 60 * config.minutes <= ledger.seconds:
+        raise BadInput(
+            f"--minutes is the run's new total, and it has had {ledger.seconds / 60:.2g} already. Give more."
+        )
+    if ledger.reached and not new_target and budget_of(config) != budget_of(saved):
+        return dataclasses.replace(config, target=None)
+    if ledger.spent and not new_budget and config.target != saved.target:
+        return dataclasses.replace(config, steps=steps + PATIENCE * usual_steps, minutes=None)
+    return config
+
+
+def train_and_report(loop: Loop, plan: Plan, folder: Folder, quiet: bool, resumed: bool) -> dict[str, Any]:
+    config, job, first_step = loop.config, plan.job, plan.job.steps
     with Progress(f"{config.algo} on {config.task}, in {folder.path}", job.metric, quiet) as display:
-        if not job.record.exact:
+        if not job.exact:
             display.say(f"{config.task} cannot be replayed, so this resume is not exact: new episodes begin.")
         loop.run(folder, display)
     # A result is still there only if there was nothing left to train.
-    result = (folder.read_result() or _result(loop, job, folder)) | {"run": str(folder.path)}
+    if (result := folder.read_result()) is None:
+        scored = plan.conclude(loop, folder)
+        result = {
+            **identity(config, folder),
+            "steps": job.steps,
+            "seconds": round(loop.seconds, 3),
+            **_target(loop),
+            **scored,
+        }
+    result |= {"run": str(folder.path)}
     if resumed:
-        result |= {"resumed_at": first_step, "exact": job.record.exact}
+        result |= {"resumed_at": first_step, "exact": job.exact}
     write_text(folder.result, json.dumps(result, indent=1) + "\n")
 
     from optomotor.runs.report import write_report
@@ -43,39 +76,8 @@ def train_and_report(loop: Loop, job: ControlJob, folder: Folder, quiet: bool, r
     return result
 
 
-def identity(config: Config, folder: Folder, source: Source) -> dict[str, Any]:
-    named = {"task": source.name, "algo": config.algo, "seed": config.seed, "run": str(folder.path)}
-    return {**named, "conditions": source.notes} if source.notes else named
-
-
-def _result(loop: Loop, job: ControlJob, folder: Folder) -> dict[str, Any]:
-    """Choose the model, save it, score it and film it."""
-    source, minutes, closing = job.source, loop.config.minutes, settings.build(Closing, loop.config.settings)
-    training = loop.ledger.seconds - loop.ledger.check_seconds
-    episode_seconds, seconds = job.episode_length * training / job.steps, max(4.0, 0.5 * training)
-    if minutes:
-        seconds = max(min(seconds, 60 * minutes - loop.seconds - REPORT_SECONDS), 0.5)
-    start = time.perf_counter()
-    policy, step = job.chosen(seconds / 2 if minutes else math.inf, episode_seconds)
-    save_policy(folder.model, policy)
-    if isinstance(policy, Table):
-        legend = {"actions": source.action_names, "map": source.map and source.map._asdict()}
-        write_text(folder.legend, json.dumps(legend))
-
-    def film() -> dict[str, str]:
-        return _film(folder, job, policy, 1.3 + 0.01 * training) if closing.video else {"no_video": "It is off."}
-
-    seeds, seconds = Seeds.of(job.seed, Stream.SCORING), seconds - (time.perf_counter() - start)
-    with ThreadPoolExecutor(1) as thread:
-        # A hosted environment is drawn in a process of its own, so scoring need not wait for it.
-        filming = None if source.compiled or source.single else thread.submit(film)
-        if closing.episodes:
-            episodes = job.scorer.play(policy, seeds, 0, closing.episodes)
-        else:
-            episodes = job.scorer.play_within(policy, seeds, USUAL_EPISODES, seconds, episode_seconds)
-        filmed = filming.result() if filming else film()
-    spent = {"steps": job.steps, "seconds": round(loop.seconds, 3), **_target(loop), "model_steps": step}
-    return {**identity(loop.config, folder, source), **spent, **summary(episodes), **filmed}
+def identity(config: Config, folder: Folder) -> dict[str, Any]:
+    return {"task": config.task, "algo": config.algo, "seed": config.seed, "run": str(folder.path)}
 
 
 def _target(loop: Loop) -> dict[str, Any]:
@@ -83,16 +85,3 @@ def _target(loop: Loop) -> dict[str, Any]:
     if loop.config.target is None:
         return {}
     return {"reached": seconds is not None, "seconds_to_target": seconds and round(seconds, 3)}
-
-
-def _film(folder: Folder, job: ControlJob, policy: Any, seconds: float) -> dict[str, str]:
-    """A clip of one episode, with steps skipped so that it is drawn in about `seconds`."""
-    from optomotor.runs.video import record
-
-    frames = min(seconds * (250 if job.source.compiled else 100), 1000)
-    every = math.ceil((job.record.checked_length or job.episode_length) / frames)
-    try:
-        record(folder.clip, job.source, policy, job.seed, every, seconds)
-    except CannotRender as error:
-        return {"no_video": str(error)}
-    return {}

@@ -3,7 +3,7 @@
 import contextlib
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
@@ -25,16 +25,26 @@ def record(path: Path, source: Source, policy: Any, seed: int, every: int = 1, s
     # Skipping steps speeds the film up only once it would otherwise be jerky.
     rate = Fraction(max(film.frames_per_second / every, min(film.frames_per_second, 20))).limit_denominator(100)
     frames, with_values = 0, q_panel(policy, source.action_names)
+    with filming(path, rate) as add:
+        for picture, observation in _pictures(source.name, film.scenes, every, seconds):
+            add(with_values(picture, observation) if with_values else picture)
+            frames += 1
+    return frames
+
+
+@contextlib.contextmanager
+def filming(path: Path, rate: Fraction) -> Iterator[Callable[[np.ndarray], None]]:
+    """A function that adds an RGB picture to the film."""
     with replacing(path) as partial, av.open(str(partial), "w", "mp4") as container:
         stream = container.add_stream("libx264", rate, {"preset": "superfast", "crf": "25"})
-        for picture, observation in _pictures(source.name, film.scenes, every, seconds):
-            picture = with_values(picture, observation) if with_values else picture
-            if not frames:
+
+        def add(picture: np.ndarray) -> None:
+            if not stream.codec_context.is_open:
                 stream.height, stream.width = (side + side % 2 for side in picture.shape[:2])
             container.mux(stream.encode(av.VideoFrame.from_ndarray(picture, "rgb24")))
-            frames += 1
+
+        yield add
         container.mux(stream.encode())
-    return frames
 
 
 def _pictures(name: str, scenes: Any, every: int, seconds: float) -> Iterator[tuple[np.ndarray, Any]]:

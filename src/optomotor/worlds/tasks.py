@@ -170,8 +170,8 @@ def _spec(module: str, name: str) -> gym.envs.registration.EnvSpec:
     spec = gym.registry.get(name)
     if spec is None:
         raise BadInput(
-            f"There is no task '{name}'.{suggest(name, [*WORLDS, *gym.registry])} 'optomotor list' shows "
-            "the tasks; your own is my_file.py:Name or my_module:Id-v0."
+            f"There is no task, file or folder '{name}'.{suggest(name, [*WORLDS, 'shapes', *gym.registry])} "
+            "'optomotor list' shows the tasks; your own is my_file.py:Name or my_module:Id-v0."
         )
     for part, (needed, extra) in EXTRAS.items():
         if str(spec.entry_point).startswith(f"gymnasium.envs.{part}") and not importlib.util.find_spec(needed):

@@ -1,0 +1,86 @@
+"""A collection decoded, once, to the size that a network takes."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from optomotor.data.collection import NO_LABEL, Boxes, Collection
+from optomotor.data.pictures import Frame, Unreadable, fitting, framed
+from optomotor.errors import BadInput
+from optomotor.machine import in_parallel, roomy
+
+MOST_UNREADABLE = 0.1
+"""The share of a set that may be skipped, beyond the first three images."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Part:
+    """The images of one split. Indexing it gives their pixels."""
+
+    found: Collection
+    store: np.ndarray
+    ids: np.ndarray
+    labels: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __getitem__(self, rows: Any) -> np.ndarray:
+        return self.store[self.ids[rows]]
+
+    @property
+    def frame(self) -> Frame:
+        return self.store.shape[1], self.store.shape[2], self.store.shape[3]
+
+    @property
+    def labelled(self) -> "Part":
+        return self.only(self.labels != NO_LABEL)
+
+    def only(self, rows: Any) -> "Part":
+        return Part(self.found, self.store, self.ids[rows], self.labels[rows])
+
+    def spread(self, count: int) -> "Part":
+        """At most `count` images, from all over it."""
+        return self.only(np.sort(np.random.default_rng(0).permutation(len(self))[:count]))
+
+    def name(self, row: int) -> str:
+        return self.found.names[self.ids[row]]
+
+    def extent(self, row: int) -> tuple[int, int]:
+        """The width and height that an image with boxes takes up in the frame."""
+        return fitting(self.found.headers[self.ids[row]], self.frame)
+
+    def boxes(self, row: int) -> Boxes:
+        """In pixels of the frame."""
+        boxes = self.found.boxes[self.ids[row]]
+        return boxes._replace(corners=boxes.corners * np.tile(self.extent(row), 2).astype(np.float32))
+
+
+class Dataset(NamedTuple):
+    train: Part
+    validation: Part
+    test: Part
+    classes: tuple[str, ...]
+
+
+def decoded(found: Collection, frame: Frame, ids: np.ndarray, keep_shape: bool) -> tuple[np.ndarray, dict[int, str]]:
+    """A row for every image, of which `ids` are filled in; and why each that could not be was skipped."""
+    store, skipped = roomy((len(found.names), *frame), np.uint8), {}
+
+    def decode(block: np.ndarray) -> None:
+        for index in block.tolist():
+            try:
+                store[index] = framed(found.pictures[index], frame, keep_shape)[0]
+            except Unreadable as reason:
+                skipped[index] = str(reason)
+
+    step = 8192 if isinstance(found.pictures[0], np.ndarray) else 16
+    for _ in in_parallel(decode, (ids[start : start + step] for start in range(0, len(ids), step))):
+        if len(skipped) > min(max(3, MOST_UNREADABLE * len(ids)), len(ids) - 1):
+            examples = "; ".join(f"{found.names[i]}: {skipped[i]}" for i in sorted(skipped.copy())[:3])
+            raise BadInput(
+                f"Too many images cannot be read: at least {len(skipped):,} of {len(ids):,} ({examples}). "
+                "Repair or remove them."
+            )
+    return store, dict(sorted(skipped.items()))

@@ -1,0 +1,1 @@
+"""Learning to see: features without labels, classifiers and the detector."""

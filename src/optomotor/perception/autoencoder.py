@@ -1,0 +1,158 @@
+"""An autoencoder: squeeze an image into a code, and learn to make the image again from the code alone.
+
+A denoising one (Vincent et al. 2008) sees the image with a share of it set to zero and must give back
+the clean image. Copying is then no use, and it has to learn how the parts of an image go together.
+Each layer of the decoder is the transpose of one in the encoder, with the same weights if they are tied.
+"""
+
+import dataclasses
+import math
+from typing import Any, ClassVar, Literal, Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from optomotor.compiling import compiled
+from optomotor.data.dataset import Dataset
+from optomotor.data.pictures import Frame
+from optomotor.nets.layers import ACTIVATIONS, Activation, chance
+from optomotor.nets.stack import Layer, Stack, Weights
+from optomotor.perception.classifier import usual_batch, usual_images
+from optomotor.perception.course import Brief, Course, Metrics, Moment, Stage, frame_within
+from optomotor.perception.features import batch_size_for, batched
+from optomotor.perception.optimiser import Descent, Optimiser, gradient_sizes
+from optomotor.settings import setting, with_defaults
+
+NOISE_HELP = "The share of an input that is set to zero. 0 is a plain autoencoder."
+LEFT_CLEAN = 4
+"""One input in this many is not corrupted, since in use the encoder will meet clean ones."""
+
+
+class Coder(eqx.Module):
+    encoder: Stack
+    decoder: tuple[Weights, ...]
+    """For each of the encoder's weighted layers: a bias, and unless they are tied a weight of the same shape."""
+    output: Activation = eqx.field(static=True)
+
+    @staticmethod
+    def around(encoder: Stack, tied: bool, output: Activation) -> "Coder":
+        def mirror(place: int) -> Weights:
+            shape, own = encoder.shapes[place], {"weight": encoder.weights[place]["weight"]}
+            bias = np.zeros(shape if encoder.layers[place].kind == "dense" else shape[-1:], np.float32)
+            return {"bias": bias.ravel(), **({} if tied else own)}
+
+        return Coder(encoder, tuple(map(mirror, encoder.weighted)), output)
+
+    @property
+    def frame(self) -> Any:
+        return self.encoder.shape
+
+    def decoded(self, code: jax.Array) -> jax.Array:
+        """Before the output's non-linearity."""
+        x, encoder = code, self.encoder
+        for place, own in reversed(list(zip(encoder.weighted, self.decoder, strict=True))):
+            layer, weight = encoder.layers[place], own.get("weight", encoder.weights[place]["weight"])
+            below = jax.ShapeDtypeStruct((len(x), *encoder.shapes[place]), x.dtype)
+            (x,) = jax.linear_transpose(lambda x, layer=layer, weight=weight: layer.linear(x, weight), below)(x)
+            x = x + (own["bias"].reshape(x.shape[1:]) if layer.kind == "dense" else own["bias"])
+            x = x if place == encoder.weighted[0] else ACTIVATIONS[encoder.layers[place - 1].activation](x)
+        return x
+
+    def reconstructions(self, images: Any) -> Any:
+        """Batch by batch: the codes, the images made from them (from 0 to 1), and the mean squared error of each."""
+        coder = jax.device_put(self)
+        return batched(lambda batch: _reconstructed(coder, batch), images, batch_size_for(self.encoder))
+
+    def errors(self, images: Any) -> np.ndarray:
+        return np.concatenate([errors for _, _, errors in self.reconstructions(images)])
+
+
+@dataclasses.dataclass(frozen=True)
+class Autoencoder:
+    """A denoising autoencoder: the default for images without labels. Other runs can start from its encoder."""
+
+    name: ClassVar[str] = "autoencoder"
+
+    network: Literal["conv", "dense"] = setting(None, "The kind of the hidden layers. Each conv halves the image.")
+    hidden: tuple[int, ...] = setting(None, "Their filters or widths, from the image to the code.", 1, 16_384)
+    code: int = setting(64, "How many numbers an image is squeezed into.", 1, 16_384)
+    activation: Activation = setting("relu", "The hidden layers' non-linearity. With linear, the output is linear too.")
+    code_activation: Activation = setting("linear", "The code's non-linearity.")
+    tied: bool = setting(False, "The decoder uses the encoder's weights.")
+    noise: float = setting(0.5, NOISE_HELP, 0, 0.99)
+    batch_size: int = setting(None, "Images in a minibatch.", 1, 2**16)
+    learning_rate: float = setting(None, "The optimiser's largest step.", 0, 1)
+    optimiser: Optimiser = setting("muon", "How gradients become steps.")
+
+    def fitted(self, brief: Brief) -> Self:
+        side = min(self.frame(brief)[:2])
+        self = with_defaults(
+            self, network="conv" if side >= 16 else "dense", batch_size=usual_batch(brief.training, 128)
+        )
+        hidden = (16, 32, 64)[: 2 + (side >= 40)] if self.network == "conv" else (512,)
+        return with_defaults(self, hidden=hidden, learning_rate=6e-3 if self.optimiser == "muon" else 2e-3)
+
+    def frame(self, brief: Brief) -> Frame:
+        return frame_within(brief.found.typical, 32 if self.network == "dense" else 64)
+
+    def course(self, data: Dataset, encoder: Stack | None, rng: np.random.Generator) -> Course:
+        conv, train = self.network == "conv", data.train
+        hidden = [
+            Layer("conv", n, 4, 2, 1, self.activation) if conv else Layer("dense", n, activation=self.activation)
+            for n in self.hidden
+        ]
+        stack = Stack.scaling(train.frame).grown(
+            [*hidden, Layer("dense", self.code, activation=self.code_activation)], rng
+        )
+        coder = Coder.around(stack, self.tied, "linear" if self.activation == "linear" else "sigmoid")
+
+        def update(descent: Descent, moment: Moment) -> tuple[Descent, Metrics]:
+            images = train[moment.rows(len(train), self.batch_size)]
+            return denoising_update(descent, None, images, moment, self.learning_rate, self.noise)
+
+        steps = math.ceil(usual_images(len(train)) / min(self.batch_size, len(train)))
+        return Course(
+            Descent.fresh(coder, self.optimiser),
+            [Stage("training", steps, update)],
+            lambda descent: descent.weights,
+            lambda descent: float(descent.weights.errors(data.validation).mean()),
+        )
+
+
+def denoising_update(
+    descent: Descent, below: Stack | None, images: np.ndarray, moment: Moment, learning_rate: float, noise: float
+) -> tuple[Descent, Metrics]:
+    """One step of a coder on the images, or on what the layers `below` make of them."""
+    rate, seed = learning_rate * moment.rate, moment.rng.integers(2**32, dtype=np.uint32)
+    descent, metrics = _step(descent, below, images, seed, np.float32(rate), np.float32(noise))
+    return descent, {**metrics, "learning_rate": rate}
+
+
+@compiled
+def _step(
+    descent: Descent, below: Stack | None, images: Any, seed: Any, rate: Any, noise: Any
+) -> tuple[Descent, Metrics]:
+    inputs = below(images) if below else images
+    clean = inputs if below else images / 255
+    share = noise * (np.arange(len(inputs)) % LEFT_CLEAN != LEFT_CLEAN - 1).reshape(-1, *[1] * (inputs.ndim - 1))
+    corrupted = jnp.where(chance(seed, inputs.shape) < share, 0, inputs)
+
+    def loss(coder: Coder) -> tuple[jax.Array, Metrics]:
+        raw = coder.decoded(coder.encoder(corrupted))
+        mse = jnp.square(ACTIVATIONS[coder.output](raw) - clean).mean()
+        # Through a sigmoid, the cross-entropy's gradient stays alive where the squared error's dies.
+        loss = (jax.nn.softplus(raw) - clean * raw).mean() if coder.output == "sigmoid" else mse
+        return loss, {"loss": loss, "mse": mse}
+
+    gradient, metrics = jax.grad(loss, has_aux=True)(descent.weights)
+    sizes = {} if below else {"gradient": gradient_sizes(gradient.encoder)}
+    return descent.stepped(gradient, rate, 0.0), {**metrics, **sizes}
+
+
+@compiled
+def _reconstructed(coder: Coder, images: Any) -> tuple[jax.Array, jax.Array, jax.Array]:
+    code = coder.encoder(images)
+    made = ACTIVATIONS[coder.output](coder.decoded(code))
+    return code, made, jnp.square(made - images / 255).mean((1, 2, 3))

@@ -1,0 +1,176 @@
+"""Learning classes from labels: descend on the cross-entropy −log softmax(network(image))[label].
+
+Layers that are frozen see each image once, and training starts from what they gave. A top layer on
+features that are good already is first fitted outright, so that its random start does not spoil them.
+"""
+
+import dataclasses
+import functools
+import math
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from optomotor.compiling import compiled
+from optomotor.data.dataset import Dataset, Part
+from optomotor.nets.borrowed import Finetune, frozen_layers
+from optomotor.nets.stack import Layer, Stack
+from optomotor.perception.augment import augmented
+from optomotor.perception.course import Course, Metrics, Moment, Stage, batches
+from optomotor.perception.features import through
+from optomotor.perception.optimiser import Descent, Optimiser, gradient_sizes
+from optomotor.perception.probe import fitted_top, softmax
+from optomotor.settings import setting
+
+USUAL_IMAGES = 170_000
+"""Shown to a network that starts from scratch, when there is no budget."""
+USUAL_PRODUCTS = 1e12
+"""A large network is shown fewer, so that its forward passes take about this many multiplications."""
+FEWEST_EPOCHS, MOST_EPOCHS = 2, 40
+PROBE_IMAGES = 20_000
+
+
+class Classifier(eqx.Module):
+    stack: Stack
+    classes: tuple[str, ...] = eqx.field(static=True)
+
+    @property
+    def frame(self) -> Any:
+        return self.stack.shape
+
+    @property
+    def encoder(self) -> Stack:
+        return self.stack[:-1]
+
+    def probabilities(self, images: Any) -> np.ndarray:
+        return softmax(through(self.stack, images))
+
+
+@dataclasses.dataclass(frozen=True)
+class Supervised:
+    """The settings that every classifier has."""
+
+    batch_size: int = setting(None, "Images in a minibatch.", 1, 2**16)
+    learning_rate: float = setting(None, "The optimiser's largest step.", 0, 1)
+    optimiser: Optimiser = setting(None, "How gradients become steps.")
+    weight_decay: float = setting(None, "Shrinks the weights by this times the learning rate, each step.", 0, 10)
+    smoothing: float = setting(0.05, "The share of each label that is spread over all classes.", 0, 0.9)
+    augment: float = setting(None, "The share of images that are shifted, mirrored or blotted.", 0, 1)
+
+
+def standardising(train: Part) -> Stack:
+    pixels = train.spread(256)[:].reshape(-1, train.frame[2])
+    return Stack.scaling(train.frame, pixels.mean(0), pixels.std(0) + 1)
+
+
+def with_top(body: Stack, classes: int, rng: np.random.Generator) -> Stack:
+    stack = body.grown([Layer("dense", classes)], rng)
+    return stack.with_layer(-1, {"weight": 0.1 * stack.weights[-1]["weight"]})
+
+
+class Lessons:
+    """The stages that learn from labels. Their state is a `Descent` on the layers that learn and the mirror's top."""
+
+    def __init__(self, settings: Supervised, data: Dataset, stack: Stack, frozen: int = 0) -> None:
+        self.settings, self.data, self.train = settings, data, data.train.labelled
+        self.frozen, tuned = stack[:frozen], stack[frozen:]
+        # A mirror image may be of another class, as b is of d. So it is named by the top layer plus this one,
+        # which stays near zero where mirroring changes nothing. The model does not keep it.
+        self.state = Descent.fresh((tuned, jax.tree.map(np.zeros_like, tuned[-1:])), settings.optimiser)
+
+    def course(self, stages: list[Stage]) -> Course:
+        return Course(self.state, stages, self.network, self.validate)
+
+    def network(self, descent: Descent) -> Classifier:
+        return Classifier(self.frozen + descent.weights[0], self.data.classes)
+
+    def validate(self, descent: Descent) -> float:
+        return accuracy(through(descent.weights[0], self._inputs[1]), self.data.validation.labels)
+
+    def fit_top(self, descent: Descent, moment: Moment) -> tuple[Descent, Metrics]:
+        tuned, mirror = descent.weights
+        return descent.with_weights((tuned.with_layer(-1, self.probe(tuned[:-1])[0]), mirror)), {}
+
+    def probe(self, body: Stack) -> tuple[dict[str, Any], float]:
+        """The best top layer for the features that `body` gives, and its accuracy in validation."""
+        (inputs, held), labels = self._inputs, self.data.validation.labels
+        rows = slice(None, None, len(inputs) // PROBE_IMAGES + 1)
+        x, held_x = through(body, inputs[rows]), through(body, held)
+        top = fitted_top(x, self.train.labels[rows], len(self.data.classes), held_x, labels)
+        return top, accuracy(held_x.reshape(len(held_x), x[0].size) @ top["weight"] + top["bias"], labels)
+
+    def descend(self, descent: Descent, moment: Moment) -> tuple[Descent, Metrics]:
+        settings, rng = self.settings, moment.rng
+        rows = moment.rows(len(self.train), settings.batch_size)
+        inputs, mirrored = self._inputs[0][rows], np.zeros(len(rows), bool)
+        if not self.frozen.layers:
+            inputs, mirrored = augmented(inputs, settings.augment, rng)
+        rate = settings.learning_rate * moment.rate
+        knobs = np.array([rate, settings.weight_decay, settings.smoothing], np.float32)
+        seed = rng.integers(2**32, dtype=np.uint32)
+        descent, metrics = _step(descent, inputs, self.train.labels[rows], mirrored, seed, knobs)
+        return descent, {**metrics, "learning_rate": rate}
+
+    @functools.cached_property
+    def _inputs(self) -> list[Any]:
+        """Of the lowest layer that learns, for training and for validation."""
+        parts = [self.train, self.data.validation]
+        return [through(self.frozen, part, np.float16) for part in parts] if self.frozen.layers else parts
+
+
+def classifying(
+    settings: Supervised,
+    data: Dataset,
+    encoder: Stack | None,
+    layers: list[Layer],
+    finetune: Finetune,
+    rng: np.random.Generator,
+) -> Course:
+    """The course for `layers` and a top layer, on an encoder or on the pixels."""
+    stack = with_top((encoder or standardising(data.train)).grown(layers, rng), len(data.classes), rng)
+    lessons = Lessons(settings, data, stack, frozen_layers(encoder, finetune) if encoder else 0)
+    count, batch_size = len(lessons.train), settings.batch_size
+    fewest = max(FEWEST_EPOCHS * batches(count, batch_size), 2)
+    affordable = int(USUAL_PRODUCTS / (batch_size * stack[len(lessons.frozen.layers) :].products))
+    if not encoder or any(layer.units for layer in layers) or any(layer.own for layer in encoder.layers):
+        steps = max(fewest, min(affordable, math.ceil(usual_images(count) / min(batch_size, count))))
+        return lessons.course([Stage("training", steps, lessons.descend)])
+    steps = max(fewest, min(affordable // 2, 4 * fewest))
+    stages = [Stage("top layer", 1, lessons.fit_top), Stage("fine-tuning", steps, lessons.descend)]
+    return lessons.course(stages[:1] if finetune == "none" else stages)
+
+
+def usual_images(count: int) -> int:
+    return min(max(USUAL_IMAGES, 2 * count), max(MOST_EPOCHS * count, 5000))
+
+
+def accuracy(logits: np.ndarray, labels: np.ndarray) -> float:
+    return int(np.count_nonzero(logits.argmax(1) == labels)) / max(len(labels), 1)
+
+
+def usual_batch(count: int, largest: int) -> int:
+    """Small sets get small minibatches, so that an epoch has some updates."""
+    return min(largest, max(16, 1 << (count // 64).bit_length()))
+
+
+@compiled
+def _step(descent: Descent, inputs: Any, labels: Any, mirrored: Any, seed: Any, knobs: Any) -> tuple[Descent, Metrics]:
+    learning_rate, weight_decay, smoothing = knobs
+
+    def loss(weights: tuple[Stack, Stack]) -> tuple[jax.Array, Any]:
+        stack, mirror = weights
+        features, running = stack[:-1].training(inputs, seed)
+        logits = stack[-1:](features) + mirrored[:, None] * mirror(features)
+        wanted = (1 - smoothing) * jax.nn.one_hot(labels, logits.shape[1]) + smoothing / logits.shape[1]
+        loss = -(wanted * jax.nn.log_softmax(logits)).sum(1).mean()
+        return loss, ({"loss": loss, "accuracy": jnp.mean(logits.argmax(1) == labels)}, running)
+
+    gradient, (metrics, running) = jax.grad(loss, has_aux=True)(descent.weights)
+    descent = descent.stepped(gradient, learning_rate, weight_decay)
+    stack, mirror = descent.weights
+    for place, statistics in running.items():
+        stack = stack.with_layer(place, statistics)
+    return descent.with_weights((stack, mirror)), {**metrics, "gradient": gradient_sizes(gradient[0])}

@@ -1,0 +1,211 @@
+"""Training the detector. The backbone's frozen layers see each view of an image once, and their maps are kept.
+
+On a CPU those layers cost many times what the rest does, so this is what makes training take minutes.
+"""
+
+import dataclasses
+import functools
+import math
+from typing import Any, ClassVar, Self
+
+import jax
+import numpy as np
+
+from optomotor.compiling import compiled
+from optomotor.data.collection import Boxes, Mark
+from optomotor.data.dataset import Dataset
+from optomotor.data.pictures import Frame
+from optomotor.errors import BadInput
+from optomotor.nets import resnet
+from optomotor.nets.borrowed import FINETUNE_HELP, Finetune, frozen_layers
+from optomotor.nets.layer_list import parse_layers
+from optomotor.nets.stack import Layer, Stack
+from optomotor.perception.classifier import standardising
+from optomotor.perception.course import Brief, Course, Metrics, Moment, Stage
+from optomotor.perception.detector.anchors import LEVELS, anchor_shapes, frame_for
+from optomotor.perception.detector.losses import Truth, joint_loss
+from optomotor.perception.detector.network import (
+    MOST_PROPOSALS,
+    Detector,
+    Found,
+    Geometry,
+    fresh_heads,
+    stride_of,
+    tapped,
+)
+from optomotor.perception.detector.scoring import precision
+from optomotor.perception.detector.views import view_of
+from optomotor.perception.optimiser import Descent, Optimiser
+from optomotor.settings import setting, with_defaults
+
+SCRATCH = "conv(16, size=4, stride=2), conv(32, size=4, stride=2), conv(32), conv(64, size=4, stride=2), conv(64)"
+COARSEST_STRIDE = 32
+KEPT_BYTES = 1.4e9
+"""Of frozen maps. Past this they are computed again each time."""
+USUAL_IMAGES, FEWEST_EPOCHS, MOST_EPOCHS = 5000, 4, 60
+RATE = 35
+"""About how many images it learns from in a second on two cores."""
+
+
+@dataclasses.dataclass(frozen=True)
+class FasterRCNN:
+    """Faster R-CNN with a feature pyramid: the default for images with boxes."""
+
+    name: ClassVar[str] = "faster-rcnn"
+
+    pretrained: str = setting(None, resnet.HELP)
+    finetune: Finetune = setting(None, FINETUNE_HELP)
+    layers: str = setting(None, "The backbone, when it starts from scratch. The same list as cnn's.")
+    width: int = setting(64, "Channels of the feature pyramid.", 8, 1024)
+    proposals: int = setting(None, "Regions that the second stage judges in an image.", 2, MOST_PROPOSALS)
+    regions: int = setting(None, "Those of them that it learns from.", 2, MOST_PROPOSALS)
+    views: int = setting(
+        None, "Changed copies of each image, the plain one counted. 0 makes a new one each time.", 0, 1000
+    )
+    batch_size: int = setting(4, "Images in a minibatch.", 1, 1024)
+    learning_rate: float = setting(5e-3, "The optimiser's largest step.", 0, 1)
+    optimiser: Optimiser = setting("muon", "How gradients become steps.")
+    weight_decay: float = setting(0.1, "Shrinks the weights by this times the learning rate, each step.", 0, 10)
+
+    def fitted(self, brief: Brief) -> Self:
+        # ImageNet's features are of little use on images that are only a few cells of its last map across.
+        large = max(brief.found.typical[:2]) >= 128
+        wanted = large and self.layers is None and not brief.borrows
+        self = dataclasses.replace(self, pretrained=resnet.source_of(self.pretrained, wanted, brief.borrows))
+        scratch = self.pretrained == resnet.NONE and not brief.borrows
+        self = with_defaults(
+            self, layers=SCRATCH * scratch, finetune="none" if self.pretrained != resnet.NONE else "all"
+        )
+        most = max(len(boxes.labels) for boxes in brief.found.boxes)
+        self = with_defaults(self, proposals=min(max(3 * _padded(most), 48), MOST_PROPOSALS))
+        self = with_defaults(self, regions=min(max(2 * self.proposals // 3, 2), 256))
+        if self.regions > self.proposals:
+            raise BadInput(f"regions must be at most proposals, which is {self.proposals}.")
+        epochs = (brief.images(self.batch_size, RATE) or _usual_images(brief.training)) / brief.training
+        return with_defaults(self, views=0 if self.finetune == "all" else int(np.clip(round(epochs / 4), 2, 24)))
+
+    def frame(self, brief: Brief) -> Frame:
+        return frame_for(brief.found)
+
+    def course(self, data: Dataset, encoder: Stack | None, rng: np.random.Generator) -> Course:
+        if not any((data.train.boxes(row).marks == Mark.PLAIN).any() for row in range(len(data.train))):
+            raise BadInput("No training image has a box.")
+        lessons = Lessons(self, data, *self._backbone(data, encoder, rng), rng)
+        steps = math.ceil(_usual_images(len(data.train)) / min(self.batch_size, len(data.train)))
+        return Course(
+            lessons.state, [Stage("training", steps, lessons.descend)], lessons.network, lessons.validate, 0.4
+        )
+
+    def _backbone(self, data: Dataset, encoder: Stack | None, rng: np.random.Generator) -> tuple[Stack, int]:
+        """With fresh layers on top until it has three coarse maps. Also how many of its layers are frozen."""
+        stack = (encoder or standardising(data.train)).grown(parse_layers(self.layers, "relu"), rng)
+        if len(stack.shapes[-1]) != 3:
+            raise BadInput("A detector's layers must keep the image's layout: no dense layer or whole-image pool.")
+        while stride_of(stack) < COARSEST_STRIDE or len(stack.stage_ends) <= LEVELS:
+            if min(stack.shapes[-1][:2]) < 2:
+                raise BadInput(f"Images of {stack.shape[0]}×{stack.shape[1]} are too small to detect in. Raise size.")
+            stack = stack.grown([Layer("conv", max(stack.shapes[-1][2], 64), 4, 2, 1, "relu")], rng)
+        return stack, frozen_layers(encoder, self.finetune) if encoder else 0
+
+
+class Lessons:
+    """Its state is a `Descent` on the backbone's layers that learn, the heads, and the mirror's classes."""
+
+    def __init__(
+        self, settings: FasterRCNN, data: Dataset, backbone: Stack, frozen: int, rng: np.random.Generator
+    ) -> None:
+        self.settings, self.data, self.geometry = settings, data, Geometry.of(backbone)
+        self.anchors, self.frozen = anchor_shapes(data.train), jax.device_put(backbone[:frozen])
+        self._frozen_taps = (*(tap for tap in self.geometry.taps if tap < frozen), frozen)
+        self._slots = _padded(max(len(data.train.boxes(row).labels) for row in range(len(data.train))))
+        self._kept: dict[Any, Any] = {}
+        self._room = int(KEPT_BYTES / (2 * sum(math.prod(backbone.shapes[tap]) for tap in self._frozen_taps)))
+        tuned = backbone[frozen:]
+        samples = [_maps(tuned, self._bases(image), self.geometry, frozen) for image in data.train.spread(8)[:]]
+        heads = fresh_heads(
+            [np.concatenate(x) for x in zip(*samples, strict=True)], settings.width, len(data.classes), rng
+        )
+        self.state = Descent.fresh((tuned, heads, jax.tree.map(np.zeros_like, heads.classes)), settings.optimiser)
+
+    def network(self, descent: Descent) -> Detector:
+        tuned, heads, _ = descent.weights
+        return Detector(self.frozen + tuned, heads, self.anchors, self.settings.proposals, self.data.classes)
+
+    def validate(self, descent: Descent) -> float:
+        part, detector = self.data.validation, self.network(descent)
+        found: list[Found] = []
+        for row in range(len(part)):
+            bases = self._remembered(("validation", row), lambda row=row: self._bases(part[row]))
+            found += detector.found_from(_maps(descent.weights[0], bases, self.geometry, len(self.frozen.layers)))
+        return precision(found, [part.boxes(row) for row in range(len(part))], len(self.data.classes)).map50
+
+    def descend(self, descent: Descent, moment: Moment) -> tuple[Descent, Metrics]:
+        settings, count = self.settings, len(self.data.train)
+        epoch, examples = moment.epoch(count, settings.batch_size), []
+        for row in moment.rows(count, settings.batch_size).tolist():
+            if settings.views:
+                # Views take turns, and each image has its own turn, so that a minibatch is a mix.
+                make = functools.partial(self._example, row, (row + epoch) % settings.views, moment.seed)
+                examples.append(self._remembered(make.args, make))
+            else:
+                examples.append(self._example(row, 2 + row + epoch, moment.seed))
+        bases, truth = jax.tree.map(lambda *parts: np.concatenate(parts), *examples)
+        rate, seed = settings.learning_rate * moment.rate, moment.rng.integers(2**32, dtype=np.uint32)
+        plan = self.geometry, settings.proposals, settings.regions
+        knobs = np.array([rate, settings.weight_decay], np.float32)
+        descent, metrics = _step(descent, bases, self.anchors, truth, seed, knobs, plan, len(self.frozen.layers))
+        return descent, {**metrics, "learning_rate": rate}
+
+    def _example(self, row: int, number: int, seed: int) -> tuple[list[np.ndarray], Truth]:
+        train, rng = self.data.train, np.random.default_rng([seed, 5, row, number])
+        view = view_of(train[row], train.boxes(row), train.extent(row), number, rng)
+        return self._bases(view.image), _truth(view.boxes, view.mirrored, self._slots)
+
+    def _bases(self, image: np.ndarray) -> list[np.ndarray]:
+        """What the frozen layers give. An image goes through alone, so its maps never depend on its company."""
+        if not self.frozen.layers:
+            return [image[None]]
+        return jax.device_get(tapped(self.frozen, image[None], self._frozen_taps, np.float16))
+
+    def _remembered(self, key: Any, make: Any) -> Any:
+        made = self._kept.get(key) or make()
+        if len(self._kept) < self._room:
+            self._kept[key] = made
+        return made
+
+
+def _truth(boxes: Boxes, mirrored: bool, slots: int) -> Truth:
+    columns = boxes.corners, boxes.labels.astype(np.int32), boxes.marks == Mark.PLAIN, boxes.marks != Mark.PLAIN
+    padded = (np.concatenate([x, np.zeros((slots - len(x), *x.shape[1:]), x.dtype)])[None] for x in columns)
+    return Truth._make([*padded, np.array([mirrored])])
+
+
+def _padded(count: int) -> int:
+    return 8 * max(math.ceil(count / 8), 1)
+
+
+def _usual_images(count: int) -> int:
+    return int(np.clip(USUAL_IMAGES, FEWEST_EPOCHS * count, max(MOST_EPOCHS * count, 400)))
+
+
+def _levels(tuned: Stack, bases: list[Any], geometry: Geometry, frozen: int) -> list[jax.Array]:
+    """The backbone's map for each level: kept ones below the cut, and above it those of the layers that learn."""
+    outputs = tuned.outputs(bases[-1])
+    return [x.astype(np.float32) for x in bases[:-1]] + [
+        outputs[tap - frozen] for tap in geometry.taps if tap >= frozen
+    ]
+
+
+_maps = compiled(_levels, static=("geometry", "frozen"))
+
+
+@functools.partial(compiled, static=("plan", "frozen"))
+def _step(
+    descent: Descent, bases: list[Any], anchors: Any, truth: Truth, seed: Any, knobs: Any, plan: Any, frozen: int
+) -> tuple[Descent, Metrics]:
+    def loss(weights: Any) -> tuple[jax.Array, Metrics]:
+        tuned, heads, mirror = weights
+        return joint_loss(heads, mirror, _levels(tuned, bases, plan[0], frozen), anchors, truth, seed, plan)
+
+    gradient, metrics = jax.grad(loss, has_aux=True)(descent.weights)
+    return descent.stepped(gradient, *knobs), metrics

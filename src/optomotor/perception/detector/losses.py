@@ -1,0 +1,98 @@
+"""What the two stages are taught. Both learn at once, and the head takes the proposals as given."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from optomotor.nets.layers import chance
+from optomotor.nets.stack import Stack
+from optomotor.perception.course import Metrics
+from optomotor.perception.detector import network
+from optomotor.perception.detector.anchors import anchor_boxes
+from optomotor.perception.detector.boxes import area, decode, encode, intersection, iou
+
+OBJECT, BACKGROUND = 0.55, 0.35
+"""An anchor is an object above the first IoU with a true box, and background below the second."""
+REGION_OBJECT = 0.5
+
+
+class Truth(NamedTuple):
+    """The boxes of a batch, padded to the most that any image has."""
+
+    corners: Any
+    labels: Any
+    real: Any
+    ignored: Any
+    """Difficult objects and crowds, inside which nothing is background."""
+    mirrored: Any
+
+
+def joint_loss(
+    heads: network.Heads, mirror: Stack, maps: Sequence[jax.Array], shapes: Any, truth: Truth, seed: Any, plan: Any
+) -> tuple[jax.Array, Metrics]:
+    geometry, proposals, sampled = plan
+    levels, readable = network.pyramid(heads, maps)
+    odds, deltas = network.anchor_outputs(heads, levels)
+    anchors = anchor_boxes(shapes, geometry.maps, geometry.strides)
+    objectness, placing, positives = jax.vmap(_anchor_losses, (0, 0, None, 0))(odds, deltas, anchors, truth)
+
+    def chosen(odds: jax.Array, deltas: jax.Array, truth: Truth, luck: jax.Array) -> Any:
+        regions, likely = network.propose(odds, deltas, anchors, geometry.frame, proposals)
+        # The true boxes, shaken a little, give the head objects to learn from before any is proposed.
+        shaken = decode(0.3 * (luck[proposals:, 1:] - 0.5), truth.corners)
+        usable = jnp.concatenate([likely > 0, truth.real])
+        return _sampled(jnp.concatenate([regions, shaken]), usable, truth, luck[:, 0], sampled)
+
+    luck = chance(seed, (len(odds), proposals + truth.real.shape[1], 5))
+    regions, labels, goals, counted = jax.vmap(chosen)(*jax.lax.stop_gradient((odds, deltas)), truth, luck)
+    features = network.region_features(heads, readable, regions, geometry.strides)
+    labels, goals, counted = labels.ravel(), goals.reshape(-1, 4), counted.ravel()
+    # A mirror image may be of another class, as a left hand is of a right. The model does not keep this layer.
+    logits = heads.classes(features) + jnp.repeat(truth.mirrored, sampled)[:, None] * mirror(features)
+    surprise = -(jax.nn.one_hot(labels, logits.shape[1]) * jax.nn.log_softmax(logits)).sum(1)
+    error = jnp.abs(network.REFINEMENT_UNIT * heads.refinement(features) - goals).sum(1)
+    objects = counted & (labels > 0)
+    parts = {
+        "objectness_loss": objectness.sum() / jnp.maximum(positives.sum(), 8),
+        "proposal_loss": placing.sum() / jnp.maximum(positives.sum(), 8),
+        "class_loss": (counted * surprise).sum() / jnp.maximum(counted.sum(), 1),
+        "box_loss": (objects * error).sum() / jnp.maximum(objects.sum(), 8),
+    }
+    loss = parts["objectness_loss"] + 0.5 * parts["proposal_loss"] + 2 * parts["class_loss"] + parts["box_loss"]
+    return loss, {"loss": loss, **parts}
+
+
+def _matched(boxes: jax.Array, truth: Truth) -> tuple[jax.Array, jax.Array]:
+    """The IoU of each true box (a row) with each box, and which boxes lie mostly in something ignored."""
+    overlap = iou(truth.corners, boxes) * truth.real[:, None]
+    inside = (intersection(truth.corners, boxes) * truth.ignored[:, None]).max(0) > 0.5 * area(boxes)
+    return overlap, inside
+
+
+def _anchor_losses(odds: jax.Array, deltas: jax.Array, anchors: jax.Array, truth: Truth) -> Any:
+    """Sums over one image. The focal loss (Lin et al. 2017) uses every anchor, where the paper samples 256."""
+    overlap, ignored = _matched(anchors, truth)
+    # However odd its shape, a box gets the anchors that fit it best.
+    needed = jnp.minimum(OBJECT, 0.85 * overlap.max(1, keepdims=True) + 1e-6)
+    claim = overlap + (overlap >= needed)
+    best = claim.max(0)
+    positive, negative = best >= 1, (best < BACKGROUND) & ~ignored
+    wrongness = jnp.where(positive, -odds, odds)
+    focal = jax.nn.softplus(wrongness) * jnp.where(positive, 1, jnp.square(jax.nn.sigmoid(wrongness)) * negative)
+    goals = encode(jnp.where(positive[:, None], truth.corners[claim.argmax(0)], anchors), anchors)
+    return focal.sum(), (positive * jnp.abs(deltas - goals).sum(1)).sum(), positive.sum()
+
+
+def _sampled(regions: jax.Array, usable: jax.Array, truth: Truth, luck: jax.Array, count: int) -> Any:
+    """`count` regions at random, up to half of them objects: each with its class (0 is background) and its move."""
+    overlap, ignored = _matched(regions, truth)
+    positive, nearest = usable & (overlap.max(0) >= REGION_OBJECT), overlap.argmax(0)
+    negative = usable & ~positive & ~ignored
+    cut = jax.lax.top_k(jnp.where(positive, luck, -1), max(count // 2, 1))[0][-1]
+    keys = jnp.where(positive & (luck >= cut), 2 + luck, jnp.where(negative, 1 + luck, jnp.where(positive, luck, -1)))
+    keys, rows = jax.lax.top_k(keys, count)
+    regions, positive, nearest = regions[rows], positive[rows], nearest[rows]
+    goals = jnp.where(positive[:, None], encode(truth.corners[nearest], regions), 0)
+    return regions, jnp.where(positive, truth.labels[nearest] + 1, 0), goals, keys >= 0

@@ -1,0 +1,91 @@
+"""Stacked denoising autoencoders (Vincent et al. 2008): a deep network that is built one layer at a time.
+
+Each layer first learns, without labels, to restore the corrupted output of the layers below it. Then a
+top layer is fitted to the frozen features, and last the whole network is fine-tuned on the labels.
+"""
+
+import dataclasses
+import functools
+from typing import ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from optomotor.data.dataset import Dataset
+from optomotor.data.pictures import Frame
+from optomotor.nets.layers import Activation
+from optomotor.nets.stack import Stack
+from optomotor.perception.autoencoder import NOISE_HELP, Coder, denoising_update
+from optomotor.perception.classifier import Lessons, Supervised, usual_batch, with_top
+from optomotor.perception.course import Brief, Course, Metrics, Moment, Stage, Update, batches, frame_within
+from optomotor.perception.mlp import dense_layers
+from optomotor.perception.optimiser import Descent
+from optomotor.settings import setting, with_defaults
+
+MOST_STEPS, MOST_EPOCHS = 2000, 40
+"""Of a stage, when there is no budget."""
+
+
+class State(NamedTuple):
+    whole: Descent
+    coders: tuple[Descent, ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class SDAE(Supervised):
+    """Layer-wise pretraining by denoising autoencoders, for many images of which few have labels."""
+
+    name: ClassVar[str] = "sdae"
+
+    hidden: tuple[int, ...] = setting((512, 512, 512), "Widths of the hidden layers.", 1, 16_384)
+    activation: Activation = setting("sigmoid", "The hidden layers' non-linearity.")
+    noise: float = setting(0.5, NOISE_HELP, 0, 0.99)
+    pretrain: bool = setting(True, "Without it, the same network learns the labels from random weights.")
+    pretrain_learning_rate: float = setting(5e-3, "Adam's largest step for the autoencoders.", 0, 1)
+    dropout: float = setting(0.2, "The share of each layer's inputs that is dropped in fine-tuning.", 0, 0.99)
+
+    def fitted(self, brief: Brief) -> Self:
+        self = with_defaults(self, batch_size=usual_batch(brief.training, 128), optimiser="adam", weight_decay=0.0)
+        return with_defaults(self, learning_rate=2e-3, augment=0.0)
+
+    def frame(self, brief: Brief) -> Frame:
+        return frame_within(brief.found.typical, 32)
+
+    def course(self, data: Dataset, encoder: Stack | None, rng: np.random.Generator) -> Course:
+        body = Stack.scaling(data.train.frame).grown(dense_layers(self.hidden, self.activation, self.dropout), rng)
+        lessons, places = Lessons(self, data, with_top(body, len(data.classes), rng)), body.weighted * self.pretrain
+        # Pixels and a sigmoid's outputs lie between 0 and 1.
+        bounded = [i == 0 or self.activation == "sigmoid" for i in range(len(places))]
+        coders = tuple(
+            Descent.fresh(Coder.around(body[place : place + 1], True, "sigmoid" if unit else "linear"), "adam")
+            for place, unit in zip(places, bounded, strict=True)
+        )
+
+        def pretrain(depth: int, state: State, moment: Moment) -> tuple[State, Metrics]:
+            (stack, mirror), images = state.whole.weights, data.train[moment.rows(len(data.train), self.batch_size)]
+            place, coders = places[depth], list(state.coders)
+            coders[depth], metrics = denoising_update(
+                coders[depth], stack[:place], images, moment, self.pretrain_learning_rate, self.noise
+            )
+            stack = stack.with_layer(place, coders[depth].weights.encoder.weights[0])
+            return State(state.whole.with_weights((stack, mirror)), tuple(coders)), metrics
+
+        def probe(depth: int, state: State) -> float:
+            return lessons.probe(state.whole.weights[0][: places[depth] + 1])[1]
+
+        def supervised(update: Update, state: State, moment: Moment) -> tuple[State, Metrics]:
+            whole, metrics = update(state.whole, moment)
+            return State(whole, state.coders), metrics
+
+        steps = min(MOST_STEPS, max(MOST_EPOCHS * batches(len(data.train), self.batch_size), 200))
+        stages = [
+            Stage(f"layer {depth + 1}", steps, functools.partial(pretrain, depth), functools.partial(probe, depth))
+            for depth in range(len(places))
+        ]
+        stages += [Stage("top layer", 1, functools.partial(supervised, lessons.fit_top))] * self.pretrain
+        stages += [Stage("fine-tuning", steps, functools.partial(supervised, lessons.descend))]
+        return Course(
+            State(lessons.state, coders),
+            stages,
+            lambda state: lessons.network(state.whole),
+            lambda state: lessons.validate(state.whole),
+        )

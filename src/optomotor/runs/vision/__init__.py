@@ -1,0 +1,1 @@
+"""Runs on images: planning them, the job that the loop advances, scores, exhibits and predictions."""

@@ -1,0 +1,48 @@
+"""A network that sees, as the arrays and the header of `model.safetensors`."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from optomotor import trees
+from optomotor.nets.layers import ACTIVATIONS
+from optomotor.nets.stack import Stack
+from optomotor.perception.autoencoder import Coder
+from optomotor.perception.classifier import Classifier
+from optomotor.perception.detector.network import MOST_PROPOSALS, Detector, Heads
+from optomotor.runs.folder import Arrays, write_arrays
+
+Network = Classifier | Coder | Detector
+
+
+def save_network(path: Path, network: Network) -> None:
+    facts: dict[str, Any]
+    match network:
+        case Classifier():
+            facts = {"kind": "classifier", "classes": network.classes}
+        case Coder():
+            facts = {"kind": "autoencoder", "output": network.output, "tied": "weight" not in network.decoder[0]}
+        case Detector():
+            facts = {"kind": "detector", "classes": network.classes, "proposals": network.proposals}
+    parts = jax.tree.leaves_with_path(network, is_leaf=lambda part: isinstance(part, Stack))
+    stacks = {trees.path_name(path): part.described() for path, part in parts if isinstance(part, Stack)}
+    write_arrays(path, trees.named(network), {**facts, "stacks": stacks})
+
+
+def restored(arrays: Arrays, facts: Mapping[str, Any], module: Any) -> Network:
+    """A misfit between the header and the arrays is a ValueError or a LookupError."""
+    stacks = {name: Stack.restored(each, trees.under(name, arrays), module) for name, each in facts["stacks"].items()}
+    if facts["kind"] == "autoencoder" and facts["output"] in ACTIVATIONS:
+        return trees.filled(Coder.around(stacks["encoder"], facts["tied"], facts["output"]), arrays)
+    classes = tuple(map(str, facts["classes"]))
+    if facts["kind"] == "classifier" and stacks["stack"].shapes[-1] == (len(classes),):
+        return Classifier(stacks["stack"], classes)
+    if facts["kind"] == "detector" and 0 < facts["proposals"] <= MOST_PROPOSALS:
+        parts = (
+            stacks.get(f"heads.{name}") or tuple(trees.under(f"heads.{name}", stacks).values())
+            for name in Heads._fields
+        )
+        return Detector(stacks["backbone"], Heads._make(parts), arrays["anchors"], facts["proposals"], classes)
+    raise ValueError("its header does not describe its weights")

@@ -1,0 +1,170 @@
+"""Images as people keep them."""
+
+import gzip
+import struct
+from pathlib import Path
+
+import numpy as np
+import pytest
+from conftest import noise, photo, save
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from optomotor import BadInput, machine
+from optomotor.data import pictures
+from optomotor.data.collection import Split
+from optomotor.data.dataset import decoded
+from optomotor.data.finding import collect
+from optomotor.data.pictures import Unreadable, framed
+from optomotor.data.splits import Splitting, kept_labels, made_splits
+
+
+def described(*names):
+    for name in names:
+        save(f"set/{name}", noise(0))
+    found = collect("set")
+    rows = zip(found.names, found.splits, found.labels, strict=True)
+    return {name: (Split(split).name[:2], found.classes[label] if label >= 0 else None) for name, split, label in rows}
+
+
+def split_of(found, seed=0, **asked):
+    store, _ = decoded(found, (16, 16, 3), np.arange(len(found.names)), False)
+    return made_splits(found, store, np.ones(len(store), bool), Splitting(**{"validation": 0.1, **asked}), seed)
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        {"cat/a.JPG": ("TR", "cat"), "dog/kennel/b.png": ("TR", "dog"), "loose.png": ("TR", None)},
+        {"a.png": ("TR", None), "b.webp": ("TR", None)},
+        {"Train/cat/a.png": ("TR", "cat"), "VALID/cat/a.png": ("VA", "cat"), "test/Cat/a.png": ("TE", "cat")},
+        {"zip/zip/train/cat/a.png": ("TR", "cat"), "zip/zip/validation/cat/a.png": ("VA", "cat")},
+        {"bus/a.png": ("TR", "bus"), "train/a.png": ("TR", "train")},
+        {"cat/train/a.png": ("TR", "cat"), "cat/test/a.png": ("TE", "cat"), "dog/train/a.png": ("TR", "dog")},
+        {"train/cat/a.png": ("TR", "cat"), "train/dog/a.png": ("TR", "dog"), "test/a.png": ("TR", None)},
+        {"cat/a.png": ("TR", "cat"), "dog/a.png": ("TR", "dog"), "Unlabeled/a.png": ("TR", None)},
+        {"seg_train/seg_train/sea/a.png": ("TR", "sea"), "seg_test/seg_test/sea/a.png": ("TE", "sea")},
+        {"train_set/a/a.png": ("TR", "a"), "train_set/b/a.png": ("TR", "b"), "test_set/a/a.png": ("TE", "a")},
+    ],
+)
+def test_folders_give_splits_and_classes(layout):
+    found = described(*layout)
+    assert {name: (split, label and label.lower()) for name, (split, label) in found.items()} == layout
+
+
+def test_litter_is_neither_class_nor_image_and_numbers_sort_as_numbers():
+    litter = (".ipynb_checkpoints/a.png", "__MACOSX/1/a.png", "1/._a.png", "2/.ipynb_checkpoints/a.png")
+    described("1/a.png", "10/a.png", "2/a.png", *litter)
+    Path("set/1/Thumbs.db").write_bytes(b"x")
+    Path("set/2/loop").symlink_to("..")
+    found = collect("set")
+    assert (found.classes, found.names) == (("1", "2", "10"), ["1/a.png", "2/a.png", "10/a.png"])
+
+
+@pytest.mark.parametrize(
+    ("name", "mode"),
+    [("a.png", m) for m in ("L", "P", "RGBA", "LA", "I;16")]
+    + [("a.jpg", "CMYK"), ("a.webp", "RGB"), ("a.heic", "RGB")],
+)
+def test_every_mode_gives_the_same_picture(name, mode):
+    ramp = np.tile(np.linspace(20, 230, 64).astype(np.uint8), (64, 1))
+    (Image.fromarray(ramp.astype(np.uint16) * 257) if mode == "I;16" else Image.fromarray(ramp).convert(mode)).save(
+        name
+    )
+    assert np.abs(framed(Path(name), (64, 64, 3))[0] - ramp[..., None].astype(int)).max() <= 6
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.heic"])
+def test_a_phones_photo_comes_upright(name):
+    scene = np.zeros((80, 40, 3), np.uint8)
+    scene[:20] = 255
+    photo(name, scene)
+    pixels, header = framed(Path(name), (40, 20, 1))
+    assert header[:2] == (80, 40)
+    assert pixels[:8].min() > 230 > 25 > pixels[12:].max()
+
+
+def test_a_picture_over_the_limit_is_refused_before_it_is_decoded(monkeypatch):
+    save("a.png", noise(0))
+    monkeypatch.setattr(pictures, "MOST_PIXELS", 100)
+    monkeypatch.setattr("PIL.ImageFile.ImageFile.load", None)
+    with pytest.raises(Unreadable, match="over 100 pixels"):
+        framed(Path("a.png"), (8, 8, 3))
+
+
+def test_a_set_larger_than_memory_lives_in_a_file(monkeypatch):
+    monkeypatch.setattr(machine, "LARGEST_IN_MEMORY", 100)
+    images = np.stack([noise(i) for i in range(5)])
+    store, _ = decoded(collect(images), (16, 16, 3), np.arange(5), False)
+    assert isinstance(store, np.memmap)
+    assert (store == images).all()
+
+
+def test_arrays_of_any_usual_form_give_the_same_set():
+    x, y = np.stack([noise(i)[..., 0] for i in range(6)]), np.array([0, 1, 2, 2, 1, 0], np.uint8)
+    np.savez("plain.npz", x, y)
+    np.savez_compressed("keras.npz", X_train=x[:4], Y_train=y[:4], x_test=x[4:], y_test=y[4:, None])
+    Path("idx").mkdir()
+    Path("idx/train-images-idx3-ubyte.gz").write_bytes(gzip.compress(struct.pack(">4I", 2051, 6, 16, 16) + x.tobytes()))
+    Path("idx/train-labels.idx1-ubyte").write_bytes(struct.pack(">2I", 2049, 6) + y.tobytes())
+    forms = ["plain.npz", "keras.npz", "idx", (x / 255, np.eye(3)[y]), (x.reshape(6, -1).astype(float), y.astype(str))]
+    forms += [(x[:, None].astype(np.uint16) * 257, y), ((x[:4], y[:4]), (x[4:], y[4:])), (list(x), y.tolist())]
+    for found in map(collect, forms):
+        assert (np.array(found.pictures)[..., 0] == x).all()
+        assert (found.labels.tolist(), found.classes) == (y.tolist(), ("0", "1", "2"))
+    assert collect("keras.npz").splits.tolist() == [0, 0, 0, 0, 2, 2]
+
+
+@pytest.mark.parametrize(
+    ("arrays", "words"),
+    [
+        ({"pixels": np.zeros((4, 8, 8))}, "Name them images and labels"),
+        ({"x": np.zeros((4, 8, 8)), "y": np.zeros(3)}, "4 images, and y 3 labels"),
+        ({"x": np.zeros((4, 8, 8)) - 2}, "values from -2"),
+        ({"x": np.zeros((4, 8, 8)), "y": np.linspace(0, 1, 4)}, "one class for each image"),
+        ({"x": np.zeros(4)}, "Images are numbers of shape"),
+        ({"x": np.array([{}], object)}, "not plain arrays"),
+    ],
+)
+def test_wrong_arrays_are_refused_with_the_cause(arrays, words):
+    np.savez("set.npz", **arrays)
+    with pytest.raises(BadInput, match=words):
+        collect("set.npz")
+
+
+@given(st.lists(st.integers(3, 200), min_size=2, max_size=4), st.integers(0, 100))
+def test_every_class_is_in_every_split_in_about_its_share(counts, seed):
+    labels = np.repeat(np.arange(len(counts)), counts)
+    splits = split_of(collect((np.stack([noise(i) for i in range(len(labels))]), labels)), seed)
+    for label, count in enumerate(counts):
+        sizes = np.bincount(splits[labels == label], minlength=3)
+        assert sizes.min() >= 1
+        assert sizes[1:] == pytest.approx([0.1 * count, 0.15 * count], abs=1)
+
+
+def test_copies_and_bursts_stay_on_one_side():
+    rng, images = np.random.default_rng(0), []
+    for scene in range(40):
+        wide = np.asarray(Image.fromarray(noise(scene)[:5, :5]).resize((70, 70), Image.Resampling.BICUBIC))
+        burst = [
+            wide[i : i + 64, 3:67] * gain + rng.normal(0, 3, (64, 64, 3)) for i, gain in enumerate((1, 0.97, 1.03))
+        ]
+        images += [np.clip(each, 0, 255).astype(np.uint8) for each in (*burst, burst[0])]
+    splits = split_of(collect((np.stack(images), np.arange(160) // 80))).reshape(40, 4)
+    assert (splits == splits[:, :1]).all()
+    assert set(splits[:, 0]) == set(Split)
+
+
+def test_a_users_only_held_out_split_is_the_test_and_holdout_0_trains_on_it():
+    x, y = np.stack([noise(i) for i in range(40)]), np.arange(40) % 2
+    found = collect({"x_train": x[:30], "y_train": y[:30], "x_val": x[30:], "y_val": y[30:]})
+    assert (split_of(found) == Split.TEST).tolist() == [False] * 30 + [True] * 10
+    assert (split_of(found, holdout=0, validation=0) == Split.TRAIN).all()
+
+
+def test_a_few_labels_are_shared_among_the_classes():
+    labels = np.repeat([0, 1, 2], [90, 8, 2])
+    kept = kept_labels(labels, 12, seed=0)
+    assert np.bincount(kept[kept >= 0]).tolist() == [5, 5, 2]
+    assert (kept[kept >= 0] == labels[kept >= 0]).all()
