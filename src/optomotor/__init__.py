@@ -20,7 +20,7 @@ from optomotor.worlds.builtin import register_with_gymnasium  # noqa: E402
 if TYPE_CHECKING:
     from optomotor.api import Run, eval, list, load, predict, predictions, report, resume, train, watch
     from optomotor.control.returns import advantages, discounted_returns
-    from optomotor.nets.layers import convolve, max_pool, mean_pool
+    from optomotor.nets.windows import convolve, max_pool, mean_pool
     from optomotor.runs.model import Model
     from optomotor.worlds.as_gymnasium import WorldEnv
     from optomotor.worlds.world import World
@@ -55,9 +55,9 @@ _HOMES = {
     "World": "worlds.world",
     "WorldEnv": "worlds.as_gymnasium",
     "advantages": "control.returns",
-    "convolve": "nets.layers",
-    "max_pool": "nets.layers",
-    "mean_pool": "nets.layers",
+    "convolve": "nets.windows",
+    "max_pool": "nets.windows",
+    "mean_pool": "nets.windows",
     "discounted_returns": "control.returns",
 }
 

@@ -47,7 +47,7 @@ def parse_layers(text: str, activation: Activation) -> list[Layer]:
         below = next((i for i in reversed(range(len(layers))) if layers[i].kind not in ("max", "mean")), None)
         if layer.kind == "norm" and below is not None and layers[below].kind in ("conv", "dense"):
             layer = dataclasses.replace(layer, activation=layers[below].activation)
-            layers[below] = dataclasses.replace(layers[below], activation="linear")
+            layers[below] = dataclasses.replace(layers[below], activation="linear", biased=False)
         layers.append(layer)
     return layers
 

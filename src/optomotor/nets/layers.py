@@ -3,7 +3,6 @@
 Weights are drawn with NumPy, so making a network compiles nothing.
 """
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any, Literal
@@ -13,6 +12,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
+
+from optomotor.nets.windows import convolve, plus_each_channel
 
 Activation = Literal["tanh", "relu", "silu", "sigmoid", "linear"]
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
@@ -76,63 +77,7 @@ class Conv(eqx.Module):
         self.stride = stride
 
     def __call__(self, x: Float[Array, "*batch height width inputs"]) -> Float[Array, "*batch rows columns outputs"]:
-        return convolve(x, self.weight, self.stride) + self.bias
-
-
-def convolve(
-    images: Float[ArrayLike, "*batch height width inputs"],
-    filters: Float[ArrayLike, "size size inputs outputs"],
-    stride: int = 1,
-    pad: int = 0,
-) -> Float[Array, "*batch rows columns outputs"]:
-    """Slide each filter over the images, with `pad` zeros round them, and sum the products at each `stride`th place."""
-    x, weight = jnp.asarray(images), jnp.asarray(filters)
-    lead, x, size = x.shape[:-3], x.reshape(-1, *x.shape[-3:]), len(weight)
-    extra = -size % stride
-    if stride > 1 and (not extra or weight.shape[2] <= 4):
-        # The same sums at stride 1 over deeper pixels, which XLA's CPU kernels do faster.
-        x = _fold(jnp.pad(x, ((0, 0), (pad, pad + extra), (pad, pad + extra), (0, 0))), stride)
-        weight = jnp.pad(weight, ((0, extra), (0, extra), (0, 0), (0, 0)))
-        weight, stride, pad = jnp.moveaxis(_fold(jnp.moveaxis(weight, -1, 0), stride), 0, -1), 1, 0
-    y = jax.lax.conv_general_dilated(
-        x, weight, (stride, stride), [(pad, pad)] * 2, dimension_numbers=("NHWC", "HWIO", "NHWC")
-    )
-    return y.reshape(*lead, *y.shape[1:])
-
-
-def max_pool(
-    images: Float[ArrayLike, "*batch height width channels"], size: int, stride: int | None = None, pad: int = 0
-) -> Float[Array, "*batch rows columns channels"]:
-    """The largest value in each size × size window. Windows lie side by side unless `stride` is given."""
-    return _pool(jnp.asarray(images), size, stride or size, pad, -np.inf, jnp.max, jnp.maximum)
-
-
-def mean_pool(
-    images: Float[ArrayLike, "*batch height width channels"], size: int, stride: int | None = None, pad: int = 0
-) -> Float[Array, "*batch rows columns channels"]:
-    """The mean of each window, with any padding counted as zeros."""
-    return _pool(jnp.asarray(images), size, stride or size, pad, 0.0, jnp.sum, jnp.add) / size**2
-
-
-def _pool(x: Array, size: int, stride: int, pad: int, blank: float, over_axes: Any, of_two: Any) -> Array:
-    """Written with reshapes and slices, whose gradients are quicker on a CPU than `reduce_window`'s."""
-    x = jnp.pad(x, (*[(0, 0)] * (x.ndim - 3), (pad, pad), (pad, pad), (0, 0)), constant_values=blank)
-    *lead, height, width, channels = x.shape
-    rows, columns = (height - size) // stride + 1, (width - size) // stride + 1
-    if stride == size:
-        blocks = x[..., : rows * size, : columns * size, :].reshape(*lead, rows, size, columns, size, channels)
-        return over_axes(blocks, (-4, -2))
-    for axis, count in ((-3, rows), (-2, columns)):
-        shifted = (jax.lax.slice_in_dim(x, i, i + (count - 1) * stride + 1, stride, axis) for i in range(size))
-        x = functools.reduce(of_two, shifted)
-    return x
-
-
-def _fold(x: Array, block: int) -> Array:
-    """Each block × block square of pixels as one pixel (space to depth)."""
-    count, rows, columns = len(x), x.shape[1] // block, x.shape[2] // block
-    x = x[:, : rows * block, : columns * block].reshape(count, rows, block, columns, -1)
-    return x.swapaxes(2, 3).reshape(count, rows, columns, -1)
+        return plus_each_channel(convolve(x, self.weight, self.stride), self.bias)
 
 
 def layer_norm(x: Float[Array, "*batch units"]) -> Float[Array, "*batch units"]:

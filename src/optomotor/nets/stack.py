@@ -17,8 +17,9 @@ from jaxtyping import Array, ArrayLike
 
 from optomotor.errors import BadInput
 from optomotor.machine import require_memory
-from optomotor.nets.layers import ACTIVATIONS, Activation, chance, convolve, max_pool, mean_pool, orthogonal
+from optomotor.nets.layers import ACTIVATIONS, Activation, chance, orthogonal
 from optomotor.nets.own import Own
+from optomotor.nets.windows import EPSILON, batch_norm, convolve, max_pool, mean_pool, plus_each_channel
 
 Shape = tuple[int, ...]
 Weights = dict[str, Any]
@@ -40,6 +41,8 @@ class Layer:
     pad: int = 0
     activation: Activation = "linear"
     rate: float = 0.0
+    biased: bool = True
+    """Under batch norm a bias would be subtracted again."""
     borrowed: bool = False
     """Its first weights were learnt elsewhere."""
     own: Own | None = None
@@ -62,14 +65,15 @@ class Layer:
 
     def weight_shapes(self, shape: Shape) -> dict[str, Shape]:
         channels, units = shape[-1], self.units
-        conv = {"weight": (self.size, self.size, channels, units), "bias": (units,)}
+        bias = {"bias": (units,)} if self.biased else {}
+        conv = {"weight": (self.size, self.size, channels, units), **bias}
         match self.kind:
             case "scale":
                 return dict.fromkeys(("factor", "offset"), (channels,))
             case "norm":
                 return dict.fromkeys(("gain", "bias", "mean", "variance"), (channels,))
             case "dense":
-                return {"weight": (math.prod(shape), units), "bias": (units,)}
+                return {"weight": (math.prod(shape), units), **bias}
             case "conv":
                 return conv
             case "residual":
@@ -97,17 +101,18 @@ class Layer:
             case "scale":
                 x = x * w["factor"] + w["offset"]
             case "conv" | "dense":
-                x = self.linear(x, w["weight"]) + w["bias"]
+                x = self.linear(x, w["weight"])
+                x = plus_each_channel(x, w["bias"]) if self.biased else x
             case "residual":
-                inner = activation(self.linear(x, w["weight"]) + w["bias"])
+                inner = activation(plus_each_channel(self.linear(x, w["weight"]), w["bias"]))
                 x = convolve(x[:, :: self.stride, :: self.stride], w["shortcut"]) if "shortcut" in w else x
-                x = x + convolve(inner, w["second"], 1, self.pad) + w["second_bias"]
+                x = plus_each_channel(x + convolve(inner, w["second"], 1, self.pad), w["second_bias"])
             case "max":
                 x = max_pool(x, self.size, self.stride, self.pad) if self.size else x.max((1, 2))
             case "mean":
                 x = mean_pool(x, self.size, self.stride, self.pad) if self.size else x.mean((1, 2))
             case "norm":
-                x = (x - w["mean"]) * (w["gain"] * jax.lax.rsqrt(w["variance"] + 1e-5)) + w["bias"]
+                x = (x - w["mean"]) * (w["gain"] * jax.lax.rsqrt(w["variance"] + EPSILON)) + w["bias"]
         return self.own(w, x) if self.own else activation(x)
 
 
@@ -194,10 +199,10 @@ class Stack(eqx.Module):
             if layer.kind == "dropout":
                 x = jnp.where(chance(seed, x.shape, place) < layer.rate, 0, x / (1 - layer.rate))
             if layer.kind == "norm":
-                batch = _statistics(x)
-                running[place] = {name: weights[name] + MOMENTUM * (batch[name] - weights[name]) for name in batch}
-                weights = {**weights, **batch}
-            x = layer(weights, x)
+                x, *batch = batch_norm(x, weights["gain"], weights["bias"])
+                seen = zip(("mean", "variance"), batch, strict=True)
+                running[place] = {name: weights[name] + MOMENTUM * (now - weights[name]) for name, now in seen}
+            x = ACTIVATIONS[layer.activation](x) if layer.kind == "norm" else layer(weights, x)
         return x, running
 
     def described(self) -> dict[str, Any]:
@@ -220,9 +225,3 @@ class Stack(eqx.Module):
 
     def _weight_shapes(self) -> list[dict[str, Shape]]:
         return [layer.weight_shapes(shape) for layer, shape in zip(self.layers, self.shapes, strict=False)]
-
-
-def _statistics(x: Array) -> Weights:
-    flat = x.reshape(-1, x.shape[-1])
-    mean = flat.mean(0)
-    return {"mean": mean, "variance": jnp.square(flat - mean).mean(0)}

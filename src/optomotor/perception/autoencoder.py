@@ -6,6 +6,7 @@ Each layer of the decoder is the transpose of one in the encoder, with the same 
 """
 
 import dataclasses
+import functools
 import math
 from typing import Any, ClassVar, Literal, Self
 
@@ -19,6 +20,7 @@ from optomotor.data.dataset import Dataset
 from optomotor.data.pictures import Frame
 from optomotor.nets.layers import ACTIVATIONS, Activation, chance
 from optomotor.nets.stack import Layer, Stack, Weights
+from optomotor.nets.windows import plus_each_channel
 from optomotor.perception.classifier import usual_batch, usual_images
 from optomotor.perception.course import Brief, Course, Metrics, Moment, Stage, frame_within
 from optomotor.perception.features import batch_size_for, batched
@@ -54,9 +56,9 @@ class Coder(eqx.Module):
         x, encoder = code, self.encoder
         for place, own in reversed(list(zip(encoder.weighted, self.decoder, strict=True))):
             layer, weight = encoder.layers[place], own.get("weight", encoder.weights[place]["weight"])
-            below = jax.ShapeDtypeStruct((len(x), *encoder.shapes[place]), x.dtype)
-            (x,) = jax.linear_transpose(lambda x, layer=layer, weight=weight: layer.linear(x, weight), below)(x)
-            x = x + (own["bias"].reshape(x.shape[1:]) if layer.kind == "dense" else own["bias"])
+            below = jnp.zeros((len(x), *encoder.shapes[place]))
+            (x,) = jax.vjp(functools.partial(layer.linear, weight=weight), below)[1](x)  # The transpose.
+            x = plus_each_channel(x.reshape(len(x), -1, len(own["bias"])), own["bias"]).reshape(x.shape)
             x = x if place == encoder.weighted[0] else ACTIVATIONS[encoder.layers[place - 1].activation](x)
         return x
 

@@ -2,9 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 
 from optomotor.data.collection import Collection, Mark, Split
@@ -49,10 +47,13 @@ def anchor_shapes(train: Part) -> np.ndarray:
     return np.exp(shapes).reshape(LEVELS, SIZES * RATIOS, 2).astype(np.float32)
 
 
-def anchor_boxes(shapes: Any, maps: Sequence[tuple[int, ...]], strides: Sequence[int]) -> Any:
-    """Every anchor, centred on every cell of its level's map, in the order of the proposal network's outputs."""
+def anchor_boxes(shapes: np.ndarray, maps: Sequence[tuple[int, ...]], strides: Sequence[int]) -> np.ndarray:
+    """Every shape on every cell of its level's map, in the order of the proposal network's outputs.
+
+    An anchor is a column, not a row, so that comparing a box with all of them reads memory in order.
+    """
     boxes = []
     for level, ((rows, columns, *_), stride) in enumerate(zip(maps, strides, strict=True)):
         centres = (np.indices((rows, columns), np.float32)[::-1].reshape(2, -1, 1).transpose(1, 2, 0) + 0.5) * stride
-        boxes.append(jnp.concatenate([centres - shapes[level] / 2, centres + shapes[level] / 2], -1).reshape(-1, 4))
-    return jnp.concatenate(boxes)
+        boxes.append(np.concatenate([centres - shapes[level] / 2, centres + shapes[level] / 2], -1).reshape(-1, 4))
+    return np.concatenate(boxes).T.copy()

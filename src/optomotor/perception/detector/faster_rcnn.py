@@ -22,7 +22,7 @@ from optomotor.nets.layer_list import parse_layers
 from optomotor.nets.stack import Layer, Stack
 from optomotor.perception.classifier import standardising
 from optomotor.perception.course import Brief, Course, Metrics, Moment, Stage
-from optomotor.perception.detector.anchors import LEVELS, anchor_shapes, frame_for
+from optomotor.perception.detector.anchors import LEVELS, anchor_boxes, anchor_shapes, frame_for
 from optomotor.perception.detector.losses import Truth, joint_loss
 from optomotor.perception.detector.network import (
     MOST_PROPOSALS,
@@ -115,7 +115,8 @@ class Lessons:
         self, settings: FasterRCNN, data: Dataset, backbone: Stack, frozen: int, rng: np.random.Generator
     ) -> None:
         self.settings, self.data, self.geometry = settings, data, Geometry.of(backbone)
-        self.anchors, self.frozen = anchor_shapes(data.train), jax.device_put(backbone[:frozen])
+        anchors = anchor_boxes(anchor_shapes(data.train), self.geometry.maps, self.geometry.strides)
+        self.anchors, self.frozen = jax.device_put((anchors, backbone[:frozen]))
         self._frozen_taps = (*(tap for tap in self.geometry.taps if tap < frozen), frozen)
         self._slots = _padded(max(len(data.train.boxes(row).labels) for row in range(len(data.train))))
         self._kept: dict[Any, Any] = {}

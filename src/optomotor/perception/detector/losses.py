@@ -10,7 +10,6 @@ from optomotor.nets.layers import chance
 from optomotor.nets.stack import Stack
 from optomotor.perception.course import Metrics
 from optomotor.perception.detector import network
-from optomotor.perception.detector.anchors import anchor_boxes
 from optomotor.perception.detector.boxes import area, decode, encode, intersection, iou
 
 OBJECT, BACKGROUND = 0.55, 0.35
@@ -30,12 +29,12 @@ class Truth(NamedTuple):
 
 
 def joint_loss(
-    heads: network.Heads, mirror: Stack, maps: Sequence[jax.Array], shapes: Any, truth: Truth, seed: Any, plan: Any
+    heads: network.Heads, mirror: Stack, maps: Sequence[jax.Array], anchors: Any, truth: Truth, seed: Any, plan: Any
 ) -> tuple[jax.Array, Metrics]:
     geometry, proposals, sampled = plan
     levels, readable = network.pyramid(heads, maps)
     odds, deltas = network.anchor_outputs(heads, levels)
-    anchors = anchor_boxes(shapes, geometry.maps, geometry.strides)
+    anchors = anchors.T
     objectness, placing, positives = jax.vmap(_anchor_losses, (0, 0, None, 0))(odds, deltas, anchors, truth)
 
     def chosen(odds: jax.Array, deltas: jax.Array, truth: Truth, luck: jax.Array) -> Any:
@@ -81,7 +80,9 @@ def _anchor_losses(odds: jax.Array, deltas: jax.Array, anchors: jax.Array, truth
     positive, negative = best >= 1, (best < BACKGROUND) & ~ignored
     wrongness = jnp.where(positive, -odds, odds)
     focal = jax.nn.softplus(wrongness) * jnp.where(positive, 1, jnp.square(jax.nn.sigmoid(wrongness)) * negative)
-    goals = encode(jnp.where(positive[:, None], truth.corners[claim.argmax(0)], anchors), anchors)
+    owner = (claim == best).astype(jnp.float32)  # As a product this is quicker than an argmax and a gather.
+    owned = jnp.matmul(jnp.c_[truth.corners, jnp.ones(len(owner))].T, owner, precision="highest")
+    goals = encode((owned[:4] / owned[4]).T, anchors)
     return focal.sum(), (positive * jnp.abs(deltas - goals).sum(1)).sum(), positive.sum()
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from optomotor.compiling import compiled
 from optomotor.nets.stack import Layer, Stack
-from optomotor.perception.detector.anchors import LEVELS, RATIOS, SIZES, anchor_boxes
+from optomotor.perception.detector.anchors import LEVELS, RATIOS, SIZES
 from optomotor.perception.detector.boxes import decode, roi_align, suppress
 from optomotor.perception.features import batch_size_for, batched
 
@@ -150,6 +150,7 @@ class Detector(eqx.Module):
     backbone: Stack
     heads: Heads
     anchors: Any
+    """Of shape (4, anchors)."""
     proposals: int = eqx.field(static=True)
     classes: tuple[str, ...] = eqx.field(static=True)
 
@@ -183,11 +184,10 @@ def _tapped(stack: Stack, x: Any, taps: tuple[int, ...], dtype: Any = np.float32
     return [outputs[tap].astype(dtype) for tap in taps]
 
 
-def _found(heads: Heads, shapes: Any, maps: Sequence[jax.Array], geometry: Geometry, count: int) -> Any:
+def _found(heads: Heads, anchors: Any, maps: Sequence[jax.Array], geometry: Geometry, count: int) -> Any:
     levels, readable = pyramid(heads, maps)
     odds, deltas = anchor_outputs(heads, levels)
-    anchors = anchor_boxes(shapes, geometry.maps, geometry.strides)
-    regions, objectness = propose(odds[0], deltas[0], anchors, geometry.frame, count)
+    regions, objectness = propose(odds[0], deltas[0], anchors.T, geometry.frame, count)
     features = region_features(heads, readable, regions[None], geometry.strides)
     boxes = clipped(decode(REFINEMENT_UNIT * heads.refinement(features), regions), geometry.frame)
     chances = jax.nn.softmax(heads.classes(features))[:, 1:] * (objectness[:, None] > 0)
