@@ -14,12 +14,14 @@ lint: .venv/.developing
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# The libraries that the scripts under benchmarks/ compare with. Rejax needs an old gymnax, so it lives apart.
+# The libraries that the scripts under benchmarks/ compare with. They want different versions, so they live apart.
 peers: .venv/.developing
 	$(PYTHON) -m venv .venv-peers
 	.venv-peers/bin/pip install -q -c constraints.txt -e ".[atari,box2d]" -r benchmarks/peers/requirements.txt
 	$(PYTHON) -m venv .venv-rejax
 	.venv-rejax/bin/pip install -q rejax==0.1.3 gymnax==0.0.9 evosax==0.3.2
+	$(PYTHON) -m venv .venv-vision
+	.venv-vision/bin/pip install -q torch==2.14.1 torchvision==0.29.1 timm faster-coco-eval
 
 .venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -78,3 +78,15 @@ def best_peer(rivals: dict[str, dict[str, Any]], task: str, target: float, seeds
             results.append(peer("peers", "stable_baselines.py", **given, **rival))
         best = min(best, show(label, results))
     return best
+
+
+def predicting_rate(run: str, folder: Path) -> str:
+    """From the first line to the last, for the folder once and then given five times, each with its peak memory."""
+    said = []
+    for times in (1, 5):
+        command = [sys.executable, "-m", "optomotor", "predict", run, *[str(folder)] * times, "--json"]
+        process = subprocess.Popen(command, stdout=subprocess.PIPE)
+        moments = [time.perf_counter() for _ in process.stdout]
+        rate = sum(moment > moments[0] + 0.005 for moment in moments) / (moments[-1] - moments[0])
+        said.append(f"{len(moments):,} images at {rate:.1f} a second in {os.wait4(process.pid, 0)[2].ru_maxrss >> 10} MB")
+    return ", and ".join(said)

@@ -1,6 +1,7 @@
 """dqn's and sac's time to a target beside Stable-Baselines3's and SBX's: off_policy.py [TASK...]
 
-A peer is stopped at ENOUGH times our median, so its time is then a lower bound.
+A peer is stopped at ENOUGH times our median, so its time is then a lower bound. With --steps,
+Stable-Baselines3 runs on to the target, to count the steps that it needs.
 """
 
 import math
@@ -32,7 +33,7 @@ ZOO = {  # From RL Baselines3 Zoo's dqn.yml and sac.yml.
 }
 # fmt: on
 
-for task in sys.argv[1:] or ZOO:
+for task in [word for word in sys.argv[1:] if word != "--steps"] or ZOO:
     algo, target, settings = ZOO[task]
     print(f"{algo} on {task}, to {target}")
     arguments = ("--algo", algo, "--target", target, "--steps", 300_000, "--set", "video=false")
@@ -43,5 +44,8 @@ for task in sys.argv[1:] or ZOO:
         "SBX": {"library": "sbx", "algo": algo.upper(), "settings": settings | constant},  # It takes no schedule.
         "Stable-Baselines3": {"library": "stable_baselines3", "algo": algo.upper(), "settings": settings},
     }
+    if "--steps" in sys.argv:
+        best_peer({"Stable-Baselines3": rivals["Stable-Baselines3"]}, task, target, SEEDS, limit=3600)
+        continue
     best = best_peer(rivals, task, target, SEEDS, limit=min(ENOUGH[algo] * mine, 600))
     print(f"  {best / mine:.2f} times as fast" if math.isfinite(best) else f"  over {ENOUGH[algo]} times as fast")

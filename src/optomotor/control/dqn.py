@@ -103,8 +103,9 @@ class DQN:
         self = with_defaults(self, **PRESETS[self.preset])
         if source.spaces.images:
             self = with_defaults(self, copies=16, horizon=16, batch_size=64, steps_per_update=16, double=False)
-            self = with_defaults(self, learning_rate=8e-4, hidden=(q_values.dense_width(source.spaces),), warmup=5000)
-            self = with_defaults(self, exploration_steps=30_000, target_period=50, epsilon=0.01, hold=False)
+            self = with_defaults(self, n_step=14, replay=20_000)
+            self = with_defaults(self, learning_rate=7e-4, hidden=(q_values.dense_width(source.spaces),), warmup=5000)
+            self = with_defaults(self, exploration_steps=30_000, target_period=16, epsilon=0.003, hold=False)
         self = with_defaults(self, copies=8, batch_size=128, steps_per_update=4, replay=50_000, warmup=1000)
         self = with_defaults(self, horizon=max(256 // self.copies, 8), target_period=64, learning_rate=2.5e-3)
         self = with_defaults(self, cooldown=0.5, optimiser="adam", huber=False, n_step=6, double=True, duelling=True)

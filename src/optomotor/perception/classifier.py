@@ -25,7 +25,7 @@ from optomotor.perception.optimiser import Descent, Optimiser, gradient_sizes
 from optomotor.perception.probe import fitted_top, softmax
 from optomotor.settings import setting
 
-USUAL_IMAGES = 170_000
+USUAL_IMAGES = 140_000
 """Shown to a network that starts from scratch, when there is no budget."""
 USUAL_PRODUCTS = 1e12
 """A large network is shown fewer, so that its forward passes take about this many multiplications."""
@@ -82,7 +82,7 @@ class Lessons:
         self.state = Descent.fresh((tuned, jax.tree.map(np.zeros_like, tuned[-1:])), settings.optimiser)
 
     def course(self, stages: list[Stage]) -> Course:
-        return Course(self.state, stages, self.network, self.validate)
+        return Course(self.state, stages, self.network, self.validate, 0.55)
 
     def network(self, descent: Descent) -> Classifier:
         return Classifier(self.frozen + descent.weights[0], self.data.classes)

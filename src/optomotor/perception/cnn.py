@@ -17,14 +17,14 @@ from optomotor.perception.classifier import USUAL_IMAGES, Supervised, classifyin
 from optomotor.perception.course import Brief, Course, frame_within
 from optomotor.settings import setting, with_defaults
 
-SMALL_RATE = 8000
-"""About how many images of 28×28 the small network learns from in a second on two cores."""
+SMALL = "conv(16), max(2), norm, conv(48), max(2), norm, dense(128), norm"
+LARGE = "conv(24), max(2), norm, conv(48), norm, conv(48), max(2), norm, conv(96), norm, max(2), dense(128), norm"
+SMALL_RATE, LARGE_RATE = 6500, 2000
+"""About how many images of 28×28 each learns from in a second on two cores."""
+SMALL_ENOUGH = 800_000
+"""Images shown, past which the small network gains little."""
 RESNET_RATE = 800_000
-"""And how many pixels of a set the ResNet has seen and been fine-tuned on."""
-TRUNKS = {
-    "small": "conv(32, size=4, stride=2), norm, conv(64, size=4, stride=2), norm, conv(64), norm, dropout(0.1)",
-    "large": "conv(48, 4, 2), norm, conv(48), norm, conv(96, 4, 2), norm, conv(96), norm, dropout(0.2)",
-}
+"""About how many of a set's pixels the ResNet gets through in a second, fine-tuning included."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,17 +47,17 @@ class CNN(Supervised):
             self = with_defaults(self, layers="", batch_size=usual_batch(brief.training, 32), optimiser="adam")
             return with_defaults(self, learning_rate=4e-3, weight_decay=0.0, augment=float(self.finetune == "all"))
         self = with_defaults(self, batch_size=usual_batch(brief.training, 128), optimiser="muon", weight_decay=0.05)
-        images = brief.images(self.batch_size, SMALL_RATE) or usual_images(brief.training)
-        trunk = TRUNKS["large" if images >= 6 * USUAL_IMAGES else "small"]
+        images, trunk = brief.images(self.batch_size, SMALL_RATE) or usual_images(brief.training), SMALL
+        if images > SMALL_ENOUGH:
+            images, trunk = brief.images(self.batch_size, LARGE_RATE) or images, LARGE
         # Larger images are first brought down to the size that the trunk is made for.
-        halvings = max(0, round(math.log2(min(self.frame(brief)[:2]) / 30)))
-        layers = "conv(16, size=4, stride=2), norm, " * halvings + trunk
-        self = with_defaults(
-            self, layers=layers if min(self.frame(brief)[:2]) >= 8 else "conv(32), norm, conv(64), norm"
-        )
+        side = min(self.frame(brief)[:2])
+        stem = "conv(16, size=4, stride=2), norm, " * max(0, round(math.log2(side / 30)))
+        self = with_defaults(self, layers=stem + trunk if side >= 8 else "conv(32), norm, dense(128), norm")
         # Changed images pay only once the true ones have been seen a few times.
-        augment = round(float(np.clip((images / brief.training - 4) / 16, 0, 1)), 2)
-        return with_defaults(self, learning_rate=0.015 if self.optimiser == "muon" else 3e-3, augment=augment)
+        augment = round(float(np.clip((images / brief.training - 4) / 32, 0, 0.8)), 2)
+        rate = (0.025 if trunk == SMALL else 0.015) * min(self.batch_size / 128, 1) ** 0.5
+        return with_defaults(self, learning_rate=rate if self.optimiser == "muon" else rate / 3, augment=augment)
 
     def frame(self, brief: Brief) -> Frame:
         typical = brief.found.typical

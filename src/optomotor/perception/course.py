@@ -13,7 +13,7 @@ from optomotor.data.pictures import Frame, Header
 from optomotor.nets.stack import Stack
 
 Metrics = dict[str, Any]
-WARM_UP = 0.08
+WARM_UP = 0.04
 
 
 class Moment(NamedTuple):

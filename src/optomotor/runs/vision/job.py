@@ -104,7 +104,8 @@ class VisionJob:
             record.began_progress = record.began_progress if record.stage == len(self.course.stages) else None
         if score is None or stage.probe:
             return None if score is None else (score, False)
-        met = target is not None and self._sign * (score - target) >= 0
+        # Within a cycle there are many checks, and one of them would be lucky.
+        met = target is not None and self._sign * (score - target) >= (0 if ended else 3 * self._luck(score))
         if met or record.best_score is None or self._sign * (score - record.best_score) >= 0:
             self._best, record.best_score, record.best_steps = self.network, score, self.steps
         return score, met
@@ -119,9 +120,7 @@ class VisionJob:
         best, last = self.record.best_score, self.record.latest_score
         if best is None or last is None:
             return self.network, self.steps
-        errors = math.sqrt(abs(best * (1 - best)) / len(self.data.validation))
-        luck = {"accuracy": 0.5 * errors, "mse": 0.01 * best, "map50": 0.02}[self.metric]
-        return (self._best, self.record.best_steps) if self._sign * (best - last) > luck else (self.network, self.steps)
+        return (self._best, self.record.best_steps) if self._sign * (best - last) > self._luck(best) else (self.network, self.steps)
 
     def save(self) -> tuple[Arrays, dict[str, Any]]:
         return trees.named({"learner": self.state, "best": self._best}), {"record": dataclasses.asdict(self.record)}
@@ -137,6 +136,12 @@ class VisionJob:
     @property
     def _stage(self) -> Stage:
         return self.course.stages[self.record.stage]
+
+    def _luck(self, score: float) -> float:
+        """About how much two equally good models differ by on the validation images."""
+        if self.metric == "accuracy":
+            return 0.5 * math.sqrt(score * (1 - score) / len(self.data.validation))
+        return 0.01 * score if self.metric == "mse" else 0.1 * (1 - score)
 
     def _share(self, progress: float, target: float | None) -> float:
         """Of the present stage that is done: by its part of what budget was left, or sooner by its cycle's length."""

@@ -1,0 +1,40 @@
+"""faster-rcnn on a VOC tree beside torchvision's, both trained on train and val: detection.py FOLDER [MINUTES...]
+
+The peer gets twice the time in which Optomotor first has a test mAP50 of 0.90.
+"""
+
+import sys
+import tempfile
+from pathlib import Path
+
+import jax
+import numpy as np
+from harness import ours, peer, predicting_rate
+
+from optomotor.perception.detector import boxes
+
+
+def compare_operators(file: str) -> None:
+    rng = np.random.default_rng(0)
+    corner = rng.uniform(-10, 150, (2, 300, 2))
+    a, b = np.concatenate([corner, corner + rng.uniform(3, 90, corner.shape)], 2, dtype=np.float32)
+    scores, features = rng.random(300, np.float32), rng.normal(size=(20, 25, 8)).astype(np.float32)
+    taken, real = jax.device_get(boxes.suppress(jax.numpy.array(a), scores, 0.4, 300))
+    given = {"a": a, "b": b, "scores": scores, "features": features}
+    made = {"iou": boxes.iou(a, b), "encode": boxes.encode(a, b), "decode": boxes.decode(features.reshape(-1, 4)[:300], b)}
+    np.savez(file, **given, **made, suppress=taken[real], roi_align=boxes.roi_align(features, a, 8, 7))
+    print("Largest differences from torchvision:", peer("vision", "torchvision_rcnn.py", job="compare", file=file))
+
+
+folder, best = sys.argv[1], None
+with tempfile.TemporaryDirectory() as scratch:
+    compare_operators(f"{scratch}/operators.npz")
+    for minutes in sys.argv[2:] or ["1", "1.5", "3", "10"]:
+        mine = ours(folder, "--minutes", minutes, "--set=validation=0", out=f"{scratch}/{minutes}")
+        trained, sizes = mine["rows"][-1]["seconds"], f"wall {mine['wall']:.0f} s | {mine['megabytes']:.0f} MB"
+        print(f"--minutes {minutes}: {mine['score']:.4f}, {mine['map50_95']:.4f} | trained after {trained:.0f} s | {sizes}")
+        if best is None and mine["score"] >= 0.9:
+            best = trained
+            print("predict:", predicting_rate(f"{scratch}/{minutes}", Path(folder, "JPEGImages")), flush=True)
+if best:
+    print("torchvision:", peer("vision", "torchvision_rcnn.py", job="train", folder=folder, seconds=2 * best))
