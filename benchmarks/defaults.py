@@ -24,8 +24,8 @@ vacuum --algo es --minutes 2
 breakout --algo dqn --target 7.2 --minutes 3
 breakout --algo pqn --target 7.2 --minutes 3
 breakout --algo pqn --target 32 --minutes 10
-ALE/Pong-v5 --algo pqn --steps 500000 --set episodes=16
-ALE/Seaquest-v5 --algo pqn --steps 500000 --set episodes=16
+ALE/Pong-v5 --algo pqn --minutes 5.5 --set episodes=16 --set video=false
+ALE/Seaquest-v5 --algo pqn --minutes 5.5 --set episodes=16 --set video=false
 """
 
 

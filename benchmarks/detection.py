@@ -21,7 +21,11 @@ def compare_operators(file: str) -> None:
     scores, features = rng.random(300, np.float32), rng.normal(size=(20, 25, 8)).astype(np.float32)
     taken, real = jax.device_get(boxes.suppress(jax.numpy.array(a), scores, 0.4, 300))
     given = {"a": a, "b": b, "scores": scores, "features": features}
-    made = {"iou": boxes.iou(a, b), "encode": boxes.encode(a, b), "decode": boxes.decode(features.reshape(-1, 4)[:300], b)}
+    made = {
+        "iou": boxes.iou(a, b),
+        "encode": boxes.encode(a, b),
+        "decode": boxes.decode(features.reshape(-1, 4)[:300], b),
+    }
     np.savez(file, **given, **made, suppress=taken[real], roi_align=boxes.roi_align(features, a, 8, 7))
     print("Largest differences from torchvision:", peer("vision", "torchvision_rcnn.py", job="compare", file=file))
 
@@ -29,10 +33,12 @@ def compare_operators(file: str) -> None:
 folder, best = sys.argv[1], None
 with tempfile.TemporaryDirectory() as scratch:
     compare_operators(f"{scratch}/operators.npz")
-    for minutes in sys.argv[2:] or ["1", "1.5", "3", "10"]:
+    for minutes in sys.argv[2:] or ["1.25", "1.5", "2", "3", "10"]:
         mine = ours(folder, "--minutes", minutes, "--set=validation=0", out=f"{scratch}/{minutes}")
         trained, sizes = mine["rows"][-1]["seconds"], f"wall {mine['wall']:.0f} s | {mine['megabytes']:.0f} MB"
-        print(f"--minutes {minutes}: {mine['score']:.4f}, {mine['map50_95']:.4f} | trained after {trained:.0f} s | {sizes}")
+        print(
+            f"--minutes {minutes}: {mine['score']:.4f}, {mine['map50_95']:.4f} | trained after {trained:.0f} s | {sizes}"
+        )
         if best is None and mine["score"] >= 0.9:
             best = trained
             print("predict:", predicting_rate(f"{scratch}/{minutes}", Path(folder, "JPEGImages")), flush=True)

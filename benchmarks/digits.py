@@ -24,10 +24,12 @@ def show(label: str, results: Iterable[dict[str, Any]]) -> None:
 
 
 def fashion() -> None:
-    """Each side has the fewest whole epochs that give 92%, and trains on all 60,000 images."""
+    """Each side trains on all 60,000 images, with budgets round the least that gives it 92%."""
     ours(FASHION, "--steps=2")  # Fills the cache.
-    show("Optomotor, 2 epochs", (ours(FASHION, "--epochs=2", "--set=validation=0", "--seed", seed) for seed in SEEDS))
-    for width, epochs in ((16, 2), (16, 3), (32, 2)):
+    for epochs in (1, 1.25):
+        words = FASHION, "--epochs", epochs, "--set=validation=0"
+        show(f"Optomotor, {epochs} epochs", (ours(*words, "--seed", seed) for seed in SEEDS))
+    for width, epochs in ((16, 2), (16, 2.25)):
         runs = (peer("vision", "torch_cnn.py", folder=FASHION, epochs=epochs, width=width, seed=seed) for seed in SEEDS)
         show(f"PyTorch, {width} and {2 * width} filters, {epochs} epochs", runs)
 

@@ -88,5 +88,7 @@ def predicting_rate(run: str, folder: Path) -> str:
         process = subprocess.Popen(command, stdout=subprocess.PIPE)
         moments = [time.perf_counter() for _ in process.stdout]
         rate = sum(moment > moments[0] + 0.005 for moment in moments) / (moments[-1] - moments[0])
-        said.append(f"{len(moments):,} images at {rate:.1f} a second in {os.wait4(process.pid, 0)[2].ru_maxrss >> 10} MB")
+        said.append(
+            f"{len(moments):,} images at {rate:.1f} a second in {os.wait4(process.pid, 0)[2].ru_maxrss >> 10} MB"
+        )
     return ", and ".join(said)

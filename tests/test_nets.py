@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from scipy import signal, special, stats
 
 from optomotor.control.descent import shuffled
+from optomotor.nets.encoders import ImageEncoder
 from optomotor.nets.heads import Categorical, Gaussian
 from optomotor.nets.layers import Conv, Dense
 from optomotor.nets.network import Architecture
@@ -72,6 +73,14 @@ def test_images_of_any_usual_layout_give_an_action(shape):
     policy = Policy.stochastic(described, Architecture((8,), "relu"), np.random.default_rng(0))
     assert described.images
     assert jax.eval_shape(policy.act, (np.zeros((5, *shape), np.uint8),), jnp.zeros((5, 2))).shape == (5, 1)
+
+
+def test_the_motion_encoder_sees_what_changed_and_the_newest_frame():
+    leaf = Spaces.of(spaces.Box(0, 255, (3, 24, 24), np.uint8), ANY).leaves[0]
+    motion, plain = (ImageEncoder(leaf, 3, kind, False, np.random.default_rng(0)) for kind in ("motion", "small"))
+    frames = jnp.asarray(np.random.default_rng(1).uniform(0, 255, (3, 24, 24)), jnp.float32)
+    seen = jnp.stack([frames[1] - frames[0], frames[2] - frames[1], frames[2]])
+    np.testing.assert_allclose(motion(frames), plain(seen), atol=1e-4)
 
 
 @given(st.integers(2, 300), st.integers(2, 100))

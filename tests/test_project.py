@@ -18,6 +18,19 @@ def test_the_python_in_the_docs_runs(page):
     assert names["run"].reached
 
 
+def test_the_python_in_the_guide_to_images_runs():
+    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/images.md").read_text("utf-8"), re.DOTALL)
+    exec(code, names := {})
+    assert (names["label"], names["code"].shape) == ("across", (8,))
+
+
+def test_seeing_and_acting_do_not_import_each_other():
+    for own, other in (("perception", "control"), ("control", "perception")):
+        assert not [
+            f for f in (ROOT / "src/optomotor" / own).rglob("*.py") if f"optomotor.{other}" in f.read_text("utf-8")
+        ]
+
+
 def test_imports_point_down():
     def depth(name):
         return LAYERS.index(name) if name in LAYERS else len(LAYERS)

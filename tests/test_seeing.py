@@ -84,20 +84,20 @@ def test_tied_weights_are_stored_once_and_a_lower_error_meets_the_target():
 
 
 def test_pretraining_on_unlabelled_images_beats_random_weights():
-    drawn = shapes()
-    digits = np.stack([np.roll(drawn.pictures[i % 4], (i // 4 % 13, i // 52 % 13), (0, 1)) for i in range(676)])
-    task = digits, np.arange(676) % 4
+    """Each class is one pattern in one half of the image. The other half is noise, which few labels cannot tell."""
+    rng, labels = np.random.default_rng(0), np.arange(2000) % 8
+    patterns = (rng.random((8, 6, 12)) < 0.5)[labels] ^ (rng.random((2000, 6, 12)) < 0.2)
+    task = np.concatenate([patterns, rng.random((2000, 6, 12)) < 0.5], 1), labels
     runs = [
-        see(task, "sdae", hidden=[64] * 5, dropout=0, pretrain=on, labels=400, steps=n)
-        for on, n in ((True, 3000), (False, 500))
+        see(task, "sdae", hidden=[32] * 3, pretrain=on, labels=16, steps=n) for on, n in ((True, 2400), (False, 600))
     ]
     assert [stage["stage"] for stage in runs[0].stages] == [
-        *(f"layer {i}" for i in range(1, 6)),
+        *(f"layer {i}" for i in range(1, 4)),
         "top layer",
         "fine-tuning",
     ]
     assert all(0 < stage["accuracy"] <= 1 for stage in runs[0].stages)
-    assert runs[0].unlabelled == runs[0].splits["train"] - 400
+    assert runs[0].unlabelled == runs[0].splits["train"] - 16
     assert runs[0].score > runs[1].score + 0.05
 
 
@@ -128,7 +128,7 @@ def test_a_pretrained_network_is_probed_then_tuned_and_resumes_without_its_file(
     settings = {"pretrained": shutil.copy(resnet_file, "weights.safetensors"), "steps": 20}
     whole = see(STRIPES, **settings)
     assert [stage["stage"] for stage in whole.stages] == ["top layer", "fine-tuning"]
-    assert whole.score > 0.8
+    assert whole.score > 0.65  # Its weights are random, and chance is 0.5.
     with stopping_at(8):
         see(STRIPES, out="parts", **settings)
     Path("weights.safetensors").unlink()

@@ -13,6 +13,7 @@ from optomotor.nets import resnet
 from optomotor.nets.layer_list import parse_layers
 from optomotor.nets.layers import chance
 from optomotor.nets.stack import Stack
+from optomotor.nets.windows import batch_norm, plus_each_channel
 from optomotor.perception.augment import augmented
 from optomotor.perception.optimiser import Descent
 
@@ -50,6 +51,23 @@ def test_windows_of_any_size_stride_and_padding_follow_their_definition(size, st
     )
     np.testing.assert_allclose(largest, windows(x, size, stride, pad, -np.inf).max((3, 4)))
     np.testing.assert_allclose(mean, windows(x, size, stride, pad).mean((3, 4)), atol=1e-5)
+
+
+def test_the_quick_forms_have_the_gradients_of_the_plain_ones():
+    rng = np.random.default_rng(0)
+    inputs = [rng.normal(size=shape).astype("f") for shape in ((5, 8, 8, 1), (3, 3, 1, 4), (4,), (4,), (4,))]
+
+    def quick(x, filters, shift, gain, bias):
+        pooled = optomotor.max_pool(jax.numpy.tanh(plus_each_channel(optomotor.convolve(x, filters, 1, 1), shift)), 2)
+        return batch_norm(pooled, gain, bias)[0]
+
+    def plain(x, filters, shift, gain, bias):
+        y = jax.lax.conv_general_dilated(x, filters, (1, 1), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC"))
+        pooled = jax.numpy.tanh(y + shift).reshape(5, 4, 2, 4, 2, 4).max((2, 4))
+        return gain * jax.nn.standardize(pooled, (0, 1, 2)) + bias
+
+    slopes = [jax.jit(jax.grad(lambda a, f=f: jax.numpy.sin(f(*a)).sum()))(inputs) for f in (quick, plain)]
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=2e-3, rtol=2e-3), *slopes)
 
 
 def test_a_layer_list_gives_the_shapes_that_it_says():

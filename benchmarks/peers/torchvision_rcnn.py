@@ -26,7 +26,10 @@ CLASSES: dict[str, int] = {}
 def read(folder: str, split: str) -> list[tuple[torch.Tensor, torch.Tensor, torch.Tensor]]:
     examples = []
     for name in Path(folder, f"ImageSets/Main/{split}.txt").read_text().split():
-        image, objects = Image.open(f"{folder}/JPEGImages/{name}.jpg"), ElementTree.parse(f"{folder}/Annotations/{name}.xml").findall("object")
+        image, objects = (
+            Image.open(f"{folder}/JPEGImages/{name}.jpg"),
+            ElementTree.parse(f"{folder}/Annotations/{name}.xml").findall("object"),
+        )
         corners = [[float(each.findtext(f"bndbox/{k}")) for k in ("xmin", "ymin", "xmax", "ymax")] for each in objects]
         boxes = torch.tensor(corners) * torch.tensor([WIDTH / image.width, HEIGHT / image.height] * 2)
         labels = torch.tensor([CLASSES.setdefault(each.findtext("name"), len(CLASSES) + 1) for each in objects])
@@ -67,7 +70,9 @@ def train(folder: str, seconds: float) -> dict[str, Any]:
     random.seed(0)
     examples, order = read(folder, "train") + read(folder, "val"), []
     network, began, steps = detector(), time.perf_counter(), 0
-    groups = [[p for n, p in network.named_parameters() if p.requires_grad and ("body" in n) == body] for body in (1, 0)]
+    groups = [
+        [p for n, p in network.named_parameters() if p.requires_grad and ("body" in n) == body] for body in (1, 0)
+    ]
     optimiser = torch.optim.AdamW([{"params": group} for group in groups], weight_decay=0.05, fused=True)
     while (share := (time.perf_counter() - began) / (seconds - (began - START))) < 1:
         for group, peak in zip(optimiser.param_groups, (3e-4, 1.5e-3), strict=True):
@@ -91,12 +96,20 @@ def scores(test: list[Any], found: list[Any]) -> dict[str, float]:
         rows = [
             {"image_id": i, "category_id": label, "bbox": box, "area": box[2] * box[3], "iscrowd": 0, "score": score}
             for i, (boxes, labels, chances) in enumerate(images, 1)
-            for box, label, score in zip(ops.box_convert(boxes, "xyxy", "xywh").tolist(), labels.tolist(), chances.tolist(), strict=True)
+            for box, label, score in zip(
+                ops.box_convert(boxes, "xyxy", "xywh").tolist(), labels.tolist(), chances.tolist(), strict=True
+            )
         ]
-        shared = {"images": [{"id": i + 1} for i in range(len(test))], "categories": [{"id": i} for i in CLASSES.values()]}
+        shared = {
+            "images": [{"id": i + 1} for i in range(len(test))],
+            "categories": [{"id": i} for i in CLASSES.values()],
+        }
         return COCO({**shared, "annotations": [{"id": i, **row} for i, row in enumerate(rows, 1)]})
 
-    sides = [(boxes, labels, labels) for _, boxes, labels in test], [(f["boxes"], f["labels"], f["scores"]) for f in found]
+    sides = (
+        [(boxes, labels, labels) for _, boxes, labels in test],
+        [(f["boxes"], f["labels"], f["scores"]) for f in found],
+    )
     judge = COCOeval_faster(*map(coco, sides), "bbox", print_function=lambda *_: None)
     judge.run()
     return {"map50": float(judge.stats[1]), "map50_95": float(judge.stats[0])}

@@ -20,10 +20,19 @@ def read_voc(root: Path, files: Sequence[PurePosixPath], images: Sequence[PurePo
     """None if no XML file is an annotation. An image without one may hold objects, so it is left out."""
     finder, listed, annotated = Finder(images), _listed_splits(root, files), []
     for file in files:
-        if file.suffix.lower() != ".xml" or (tree := _parsed(root / file)).tag != "annotation":
+        if file.suffix.lower() != ".xml":
+            continue
+        image = finder.find(file.name, file) or finder.find(file.stem, file)
+        try:
+            tree = _parsed(root / file)
+        except BadInput:
+            if image or file.parent.name.lower() == "annotations":
+                raise
+            continue  # Some other program's file.
+        if tree.tag != "annotation":
             continue
         recorded_name = (tree.findtext("filename") or "").strip()
-        image = finder.find(file.name, file) or finder.find(file.stem, file) or finder.find(recorded_name, file)
+        image = image or finder.find(recorded_name, file)
         image = image or file.with_name(f"{file.stem}.jpg")  # It is reported with the other unreadable images.
         split = listed.get(file.stem.casefold(), split_along(image.parent.parts))
         boxes = [_box(each, root / file, i) for i, each in enumerate(tree.findall("object"), 1)]

@@ -42,8 +42,9 @@ def read_yolo(root: Path, files: Sequence[PurePosixPath], images: Sequence[PureP
 
 
 def _parsed(file: Path) -> dict[str, Any]:
+    raw = contents(file)
     try:
-        data = yaml.safe_load(contents(file))
+        data = yaml.safe_load(raw) if b"names" in raw.lower().replace(b"\0", b"") else None
     except (yaml.YAMLError, RecursionError, ValueError) as error:
         raise BadInput(f"{file} is not well-formed YAML: {' '.join(str(error).split())}.") from None
     return {str(key).lower(): value for key, value in data.items()} if isinstance(data, dict) else {}

@@ -28,6 +28,7 @@ FIXED = frozenset({"factor", "offset", "mean", "variance"})
 """The names of weights that no gradient moves."""
 MOMENTUM = 0.2
 """The share of a batch in batch norm's running statistics."""
+LARGEST_SIDE = 4096
 GAINS = {"relu": 2**0.5, "silu": 2**0.5}
 
 
@@ -219,7 +220,11 @@ class Stack(eqx.Module):
         shapes = Stack((), layers, tuple(described["shape"]))._weight_shapes()
         weights = tuple({name: arrays[f"weights.{i}.{name}"] for name in each} for i, each in enumerate(shapes))
         fitting = shapes == [{name: w.shape for name, w in each.items()} for each in weights]
-        if not fitting or any(layer.activation not in ACTIVATIONS for layer in layers):
+        if (
+            not fitting
+            or max(described["shape"][:-1], default=0) > LARGEST_SIDE
+            or any(layer.activation not in ACTIVATIONS for layer in layers)
+        ):
             raise ValueError("its header does not describe its weights")
         return Stack(weights, layers, tuple(described["shape"]))
 

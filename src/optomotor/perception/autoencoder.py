@@ -89,7 +89,7 @@ class Autoencoder:
     optimiser: Optimiser = setting("muon", "How gradients become steps.")
 
     def fitted(self, brief: Brief) -> Self:
-        side = min(self.frame(brief)[:2])
+        side = min(brief.size or self.frame(brief)[:2])
         self = with_defaults(
             self, network="conv" if side >= 16 else "dense", batch_size=usual_batch(brief.training, 128)
         )

@@ -31,6 +31,7 @@ USUAL_PRODUCTS = 1e12
 """A large network is shown fewer, so that its forward passes take about this many multiplications."""
 FEWEST_EPOCHS, MOST_EPOCHS = 2, 40
 PROBE_IMAGES = 20_000
+SMOOTHING_HELP = "The share of each label that is spread over all classes."
 
 
 class Classifier(eqx.Module):
@@ -57,7 +58,7 @@ class Supervised:
     learning_rate: float = setting(None, "The optimiser's largest step.", 0, 1)
     optimiser: Optimiser = setting(None, "How gradients become steps.")
     weight_decay: float = setting(None, "Shrinks the weights by this times the learning rate, each step.", 0, 10)
-    smoothing: float = setting(0.05, "The share of each label that is spread over all classes.", 0, 0.9)
+    smoothing: float = setting(0.05, SMOOTHING_HELP, 0, 0.9)
     augment: float = setting(None, "The share of images that are shifted, mirrored or blotted.", 0, 1)
 
 

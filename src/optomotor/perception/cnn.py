@@ -13,7 +13,7 @@ from optomotor.nets.borrowed import FINETUNE_HELP, Finetune
 from optomotor.nets.layer_list import parse_layers
 from optomotor.nets.layers import Activation
 from optomotor.nets.stack import Stack
-from optomotor.perception.classifier import USUAL_IMAGES, Supervised, classifying, usual_batch, usual_images
+from optomotor.perception.classifier import Supervised, classifying, usual_batch, usual_images
 from optomotor.perception.course import Brief, Course, frame_within
 from optomotor.settings import setting, with_defaults
 
@@ -23,7 +23,7 @@ SMALL_RATE, LARGE_RATE = 6500, 2000
 """About how many images of 28×28 each learns from in a second on two cores."""
 SMALL_ENOUGH = 800_000
 """Images shown, past which the small network gains little."""
-RESNET_RATE = 800_000
+RESNET_RATE = 900_000
 """About how many of a set's pixels the ResNet gets through in a second, fine-tuning included."""
 
 
@@ -51,7 +51,7 @@ class CNN(Supervised):
         if images > SMALL_ENOUGH:
             images, trunk = brief.images(self.batch_size, LARGE_RATE) or images, LARGE
         # Larger images are first brought down to the size that the trunk is made for.
-        side = min(self.frame(brief)[:2])
+        side = min(brief.size or self.frame(brief)[:2])
         stem = "conv(16, size=4, stride=2), norm, " * max(0, round(math.log2(side / 30)))
         self = with_defaults(self, layers=stem + trunk if side >= 8 else "conv(32), norm, dense(128), norm")
         # Changed images pay only once the true ones have been seen a few times.

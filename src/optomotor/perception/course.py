@@ -73,6 +73,8 @@ class Brief(NamedTuple):
     """Roughly how many images will train."""
     borrows: bool
     """The user gave an encoder."""
+    size: tuple[int, ...] | None
+    """The size of image, if the user chose it."""
     steps: int | None
     epochs: float | None
     minutes: float | None

@@ -23,6 +23,7 @@ Optimiser = Literal["muon", "adam"]
 MOMENTUM, SQUARE_MOMENTUM = 0.9, 0.99
 MATRIX_STEP = 0.2
 """The root mean square of a matrix's step, as a share of the learning rate. Adam's comes to about this by itself."""
+RELATIVE_STEP = 5.0
 MUON_SIDES = range(16, 513)
 """Of a matrix's shorter side. Below it there is little to gain, and above it too much to compute."""
 
@@ -73,7 +74,7 @@ def _moved(rule: str, weight: Any, slope: Any, mean: Any, square: Any, count: An
         unbiased = jnp.sqrt(1 - SQUARE_MOMENTUM**count) / (1 - MOMENTUM**count)
         step = unbiased * mean * jax.lax.rsqrt(square + 1e-18) * (MATRIX_STEP if rule == "gentle" else 1)
     if rule == "relative":
-        step *= jnp.sqrt(jnp.square(weight).reshape(-1, weight.shape[-1]).mean(0))
+        step *= RELATIVE_STEP * jnp.sqrt(jnp.square(weight).reshape(-1, weight.shape[-1]).mean(0))
     elif weight.ndim > 1:
         step += decay * weight
     return weight - rate * step, mean, square

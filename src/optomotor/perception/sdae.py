@@ -15,7 +15,7 @@ from optomotor.data.pictures import Frame
 from optomotor.nets.layers import Activation
 from optomotor.nets.stack import Stack
 from optomotor.perception.autoencoder import NOISE_HELP, Coder, denoising_update
-from optomotor.perception.classifier import Lessons, Supervised, usual_batch, with_top
+from optomotor.perception.classifier import SMOOTHING_HELP, Lessons, Supervised, usual_batch, with_top
 from optomotor.perception.course import Brief, Course, Metrics, Moment, Stage, Update, batches, frame_within
 from optomotor.perception.mlp import dense_layers
 from optomotor.perception.optimiser import Descent
@@ -36,16 +36,17 @@ class SDAE(Supervised):
 
     name: ClassVar[str] = "sdae"
 
-    hidden: tuple[int, ...] = setting((512, 512, 512), "Widths of the hidden layers.", 1, 16_384)
+    hidden: tuple[int, ...] = setting((1024, 512, 256), "Widths of the hidden layers.", 1, 16_384)
     activation: Activation = setting("sigmoid", "The hidden layers' non-linearity.")
     noise: float = setting(0.5, NOISE_HELP, 0, 0.99)
     pretrain: bool = setting(True, "Without it, the same network learns the labels from random weights.")
     pretrain_learning_rate: float = setting(5e-3, "Adam's largest step for the autoencoders.", 0, 1)
     dropout: float = setting(0.2, "The share of each layer's inputs that is dropped in fine-tuning.", 0, 0.99)
+    smoothing: float = setting(0.15, SMOOTHING_HELP, 0, 0.9)
 
     def fitted(self, brief: Brief) -> Self:
-        self = with_defaults(self, batch_size=usual_batch(brief.training, 128), optimiser="adam", weight_decay=0.0)
-        return with_defaults(self, learning_rate=2e-3, augment=0.0)
+        self = with_defaults(self, batch_size=usual_batch(brief.training, 128), optimiser="adam", weight_decay=0.1)
+        return with_defaults(self, learning_rate=5e-3, augment=0.0)
 
     def frame(self, brief: Brief) -> Frame:
         return frame_within(brief.found.typical, 32)

@@ -11,7 +11,7 @@ from optomotor.data.pictures import Frame
 
 LEVELS, SIZES, RATIOS = 3, 2, 3
 """Each level of the pyramid has anchors of two sizes in three shapes."""
-SMALL_BOX = 20
+SMALL_BOX = 17.5
 """Pixels. Images are scaled so that the small boxes of the class with the smallest are about this wide."""
 LONG_SIDES = (288, 1024)
 
@@ -33,11 +33,16 @@ def frame_for(found: Collection) -> Frame:
     return max(math.ceil(height / 16 - 0.3) * 16, 32), max(math.ceil(width / 16 - 0.3) * 16, 32), 3
 
 
-def anchor_shapes(train: Part) -> np.ndarray:
-    """Widths and heights, of shape (level, anchor, 2). Sizes rise in equal ratios over those of the boxes."""
+def box_sides(train: Part) -> np.ndarray:
+    """The width and height of every box but the crowds, in pixels of the frame."""
     every = [train.boxes(row) for row in range(len(train))]
     corners = np.concatenate([boxes.corners[boxes.marks != Mark.CROWD] for boxes in every])
-    width, height = np.log(corners[:, 2:] - corners[:, :2]).T
+    return corners[:, 2:] - corners[:, :2]
+
+
+def anchor_shapes(train: Part) -> np.ndarray:
+    """Widths and heights, of shape (level, anchor, 2). Sizes rise in equal ratios over those of the boxes."""
+    width, height = np.log(box_sides(train)).T
     low, high = np.quantile((width + height) / 2, [0.01, 0.995])
     spare = max(0, math.log(3) - (high - low)) / 2
     sizes = np.linspace(low - spare, high + spare, LEVELS * SIZES)

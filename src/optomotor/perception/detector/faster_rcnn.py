@@ -22,7 +22,7 @@ from optomotor.nets.layer_list import parse_layers
 from optomotor.nets.stack import Layer, Stack
 from optomotor.perception.classifier import standardising
 from optomotor.perception.course import Brief, Course, Metrics, Moment, Stage
-from optomotor.perception.detector.anchors import LEVELS, anchor_boxes, anchor_shapes, frame_for
+from optomotor.perception.detector.anchors import LEVELS, anchor_boxes, anchor_shapes, box_sides, frame_for
 from optomotor.perception.detector.losses import Truth, joint_loss
 from optomotor.perception.detector.network import (
     MOST_PROPOSALS,
@@ -42,9 +42,14 @@ SCRATCH = "conv(16, size=4, stride=2), conv(32, size=4, stride=2), conv(32), con
 COARSEST_STRIDE = 32
 KEPT_BYTES = 1.4e9
 """Of frozen maps. Past this they are computed again each time."""
-USUAL_IMAGES, FEWEST_EPOCHS, MOST_EPOCHS = 5000, 4, 60
-RATE = 35
-"""About how many images it learns from in a second on two cores."""
+USUAL_IMAGES, FEWEST_EPOCHS, MOST_EPOCHS = 4500, 4, 60
+EPOCHS_A_VIEW = 3
+TUNING_RATE = 6
+"""About how many images a whole ResNet learns from in a second on two cores."""
+TUNING_EPOCHS = 10
+"""The whole backbone learns if a budget in minutes allows this many."""
+
+Example = tuple[list[np.ndarray], Truth]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,10 +65,10 @@ class FasterRCNN:
     proposals: int = setting(None, "Regions that the second stage judges in an image.", 2, MOST_PROPOSALS)
     regions: int = setting(None, "Those of them that it learns from.", 2, MOST_PROPOSALS)
     views: int = setting(
-        None, "Changed copies of each image, the plain one counted. 0 makes a new one each time.", 0, 1000
+        None, "The most changed copies of an image that are kept. 0 makes a new one each time.", 0, 1000
     )
     batch_size: int = setting(4, "Images in a minibatch.", 1, 1024)
-    learning_rate: float = setting(5e-3, "The optimiser's largest step.", 0, 1)
+    learning_rate: float = setting(3e-3, "The optimiser's largest step.", 0, 1)
     optimiser: Optimiser = setting("muon", "How gradients become steps.")
     weight_decay: float = setting(0.1, "Shrinks the weights by this times the learning rate, each step.", 0, 10)
 
@@ -73,16 +78,16 @@ class FasterRCNN:
         wanted = large and self.layers is None and not brief.borrows
         self = dataclasses.replace(self, pretrained=resnet.source_of(self.pretrained, wanted, brief.borrows))
         scratch = self.pretrained == resnet.NONE and not brief.borrows
-        self = with_defaults(
-            self, layers=SCRATCH * scratch, finetune="none" if self.pretrained != resnet.NONE else "all"
+        hurried = (
+            self.pretrained != resnet.NONE and 60 * (brief.minutes or 0) * TUNING_RATE < TUNING_EPOCHS * brief.training
         )
+        self = with_defaults(self, layers=SCRATCH * scratch, finetune="none" if hurried else "all")
         most = max(len(boxes.labels) for boxes in brief.found.boxes)
         self = with_defaults(self, proposals=min(max(3 * _padded(most), 48), MOST_PROPOSALS))
         self = with_defaults(self, regions=min(max(2 * self.proposals // 3, 2), 256))
         if self.regions > self.proposals:
             raise BadInput(f"regions must be at most proposals, which is {self.proposals}.")
-        epochs = (brief.images(self.batch_size, RATE) or _usual_images(brief.training)) / brief.training
-        return with_defaults(self, views=0 if self.finetune == "all" else int(np.clip(round(epochs / 4), 2, 24)))
+        return with_defaults(self, views=0 if self.finetune == "all" else 24)
 
     def frame(self, brief: Brief) -> Frame:
         return frame_for(brief.found)
@@ -98,6 +103,13 @@ class FasterRCNN:
 
     def _backbone(self, data: Dataset, encoder: Stack | None, rng: np.random.Generator) -> tuple[Stack, int]:
         """With fresh layers on top until it has three coarse maps. Also how many of its layers are frozen."""
+        if (
+            encoder
+            and stride_of(encoder) == COARSEST_STRIDE
+            and np.median(box_sides(data.train).prod(1)) <= (2 * COARSEST_STRIDE) ** 2
+        ):
+            # The last stage is a quarter of the work, and its cells are too coarse to tell much of small objects.
+            encoder = encoder[: encoder.stage_ends[-2]].grown([Layer("max", 0, 3, 2, 1)], rng).lent()
         stack = (encoder or standardising(data.train)).grown(parse_layers(self.layers, "relu"), rng)
         if len(stack.shapes[-1]) != 3:
             raise BadInput("A detector's layers must keep the image's layout: no dense layer or whole-image pool.")
@@ -142,14 +154,14 @@ class Lessons:
 
     def descend(self, descent: Descent, moment: Moment) -> tuple[Descent, Metrics]:
         settings, count = self.settings, len(self.data.train)
-        epoch, examples = moment.epoch(count, settings.batch_size), []
-        for row in moment.rows(count, settings.batch_size).tolist():
-            if settings.views:
-                # Views take turns, and each image has its own turn, so that a minibatch is a mix.
-                make = functools.partial(self._example, row, (row + epoch) % settings.views, moment.seed)
-                examples.append(self._remembered(make.args, make))
-            else:
-                examples.append(self._example(row, 2 + row + epoch, moment.seed))
+        epoch = moment.epoch(count, settings.batch_size)
+        if settings.views and (0, 0) not in self._kept and len(self._kept) < self._room:
+            # All at once, so that a schedule in minutes does not run on while few updates are made.
+            for row in range(min(count, self._room)):
+                self._kept_example(row, 0, moment.seed)
+        examples = [
+            self._next_example(row, epoch, moment.seed) for row in moment.rows(count, settings.batch_size).tolist()
+        ]
         bases, truth = jax.tree.map(lambda *parts: np.concatenate(parts), *examples)
         rate, seed = settings.learning_rate * moment.rate, moment.rng.integers(2**32, dtype=np.uint32)
         plan = self.geometry, settings.proposals, settings.regions
@@ -157,7 +169,19 @@ class Lessons:
         descent, metrics = _step(descent, bases, self.anchors, truth, seed, knobs, plan, len(self.frozen.layers))
         return descent, {**metrics, "learning_rate": rate}
 
-    def _example(self, row: int, number: int, seed: int) -> tuple[list[np.ndarray], Truth]:
+    def _next_example(self, row: int, epoch: int, seed: int) -> Example:
+        """An image gets a new view every few epochs, at a time of its own, and between those its views take turns."""
+        if not self.settings.views:
+            return self._example(row, 2 + row + epoch, seed)
+        most = min(self.settings.views, max(self._room // (len(self.data.train) + len(self.data.validation) // 4), 2))
+        newest, since = divmod(epoch + row % EPOCHS_A_VIEW, EPOCHS_A_VIEW)
+        number = newest if newest < most and not since else (row + epoch) % min(newest + 1, most)
+        return self._kept_example(row, number, seed)
+
+    def _kept_example(self, row: int, number: int, seed: int) -> Example:
+        return self._remembered((row, number), lambda: self._example(row, number, seed))
+
+    def _example(self, row: int, number: int, seed: int) -> Example:
         train, rng = self.data.train, np.random.default_rng([seed, 5, row, number])
         view = view_of(train[row], train.boxes(row), train.extent(row), number, rng)
         return self._bases(view.image), _truth(view.boxes, view.mirrored, self._slots)

@@ -32,7 +32,7 @@ def joint_loss(
     heads: network.Heads, mirror: Stack, maps: Sequence[jax.Array], anchors: Any, truth: Truth, seed: Any, plan: Any
 ) -> tuple[jax.Array, Metrics]:
     geometry, proposals, sampled = plan
-    levels, readable = network.pyramid(heads, maps)
+    levels, readable = network.pyramid(heads, maps, geometry.strides)
     odds, deltas = network.anchor_outputs(heads, levels)
     anchors = anchors.T
     objectness, placing, positives = jax.vmap(_anchor_losses, (0, 0, None, 0))(odds, deltas, anchors, truth)

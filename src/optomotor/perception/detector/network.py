@@ -98,7 +98,7 @@ def fresh_heads(samples: Sequence[np.ndarray], width: int, classes: int, rng: np
     )
 
 
-def pyramid(heads: Heads, maps: Sequence[jax.Array]) -> tuple[list[jax.Array], list[jax.Array]]:
+def pyramid(heads: Heads, maps: Sequence[jax.Array], strides: Sequence[int]) -> tuple[list[jax.Array], list[jax.Array]]:
     """Coarse maps know what is there and fine ones where, so each level adds the one above it (Lin et al. 2017).
 
     Gives the levels, and the maps from which regions are read: the finest level, and the backbone's coarser maps.
@@ -106,7 +106,7 @@ def pyramid(heads: Heads, maps: Sequence[jax.Array]) -> tuple[list[jax.Array], l
     maps = [scale(x) for scale, x in zip(heads.scales, maps, strict=True)]
     merged = [lateral(x) for lateral, x in zip(heads.laterals, maps, strict=True)]
     for level in reversed(range(LEVELS - 1)):
-        merged[level] += _doubled(merged[level + 1], merged[level].shape)
+        merged[level] += _enlarged(merged[level + 1], strides[level + 1] // strides[level], merged[level].shape)
     levels = [smooth(x) for smooth, x in zip(heads.smoothing, merged, strict=True)]
     return levels, [levels[0], *maps[1:]]
 
@@ -185,7 +185,7 @@ def _tapped(stack: Stack, x: Any, taps: tuple[int, ...], dtype: Any = np.float32
 
 
 def _found(heads: Heads, anchors: Any, maps: Sequence[jax.Array], geometry: Geometry, count: int) -> Any:
-    levels, readable = pyramid(heads, maps)
+    levels, readable = pyramid(heads, maps, geometry.strides)
     odds, deltas = anchor_outputs(heads, levels)
     regions, objectness = propose(odds[0], deltas[0], anchors.T, geometry.frame, count)
     features = region_features(heads, readable, regions[None], geometry.strides)
@@ -197,11 +197,10 @@ def _found(heads: Heads, anchors: Any, maps: Sequence[jax.Array], geometry: Geom
     return boxes[region[kept]], jnp.where(real, scores[kept], 0), labels[kept], regions, objectness
 
 
-def _doubled(x: jax.Array, shape: tuple[int, ...]) -> jax.Array:
-    """Each cell as several, to fill a finer map."""
-    for axis in (1, 2):
-        x = jnp.repeat(x, math.ceil(shape[axis] / x.shape[axis]), axis)
-    return x[:, : shape[1], : shape[2]]
+def _enlarged(x: jax.Array, factor: int, shape: tuple[int, ...]) -> jax.Array:
+    """Each cell as several, to fill a finer map, whose size need not be a multiple."""
+    x = jnp.repeat(jnp.repeat(x, factor, 1), factor, 2)[:, : shape[1], : shape[2]]
+    return jnp.pad(x, [(0, wanted - side) for side, wanted in zip(x.shape, shape, strict=True)])
 
 
 tapped = compiled(_tapped, static=("taps", "dtype"))

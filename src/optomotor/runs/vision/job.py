@@ -17,8 +17,8 @@ from optomotor.runs.vision.saving import Network, save_network
 
 GROWTH = 3
 """Toward a target, each cycle of the learning rate is this many times as long as the one before."""
-REPORT_SECONDS = 3.0
-PRODUCTS_A_SECOND = 3e10
+REPORT_SECONDS = 2.5
+PRODUCTS_A_SECOND = 4.5e10
 WHOLE = 1 - 1e-9
 
 
@@ -70,11 +70,15 @@ class VisionJob:
         record = self.record
         if record.stage == len(self.course.stages):
             self._another_cycle(progress)
+        # A stage's first update may compile and fill caches, so by the clock the stage begins after it.
+        if config.minutes and self.steps == record.began_steps + 1 and record.began_progress is not None:
+            record.began_progress = progress
         if record.began_progress is None or progress < record.began_progress:
             record.began_steps, record.began_progress, record.checked_share = self.steps, progress, 0.0
         left = config.steps - self.steps if config.steps else math.inf
         logged: list[Mapping[str, Any]] = []
-        while len(logged) < min(max(self._stage.steps // 100, 1), 16, left):
+        chunk = 1 if self.steps == record.began_steps else min(max(self._stage.steps // 100, 1), 16, left)
+        while len(logged) < chunk:
             share = self._share(progress + (1 - progress) * len(logged) / left, config.target)
             if logged and share >= WHOLE:
                 break
@@ -88,7 +92,7 @@ class VisionJob:
     def check(self, progress: float, target: float | None) -> tuple[float, bool] | None:
         record, stage, held = self.record, self._stage, len(self.data.validation)
         share = self._share(progress, target)
-        ended = share >= WHOLE or stage.steps == 1
+        ended = stage.steps == 1 or progress >= 1 or (share >= WHOLE and self.steps > record.began_steps + 1)
         apart, thrift = (0.2, 8) if target is None else (0.05, 2)
         due = (
             share >= record.checked_share + apart
@@ -113,14 +117,18 @@ class VisionJob:
     def closing_seconds(self, step_seconds: float, budget_seconds: float) -> float:
         images = len(self.data.test) + (len(self.data.validation) if self._products < 1e8 else 0)
         each = self._products / PRODUCTS_A_SECOND + (0.02 if self.metric == "map50" else 2e-5)
-        return REPORT_SECONDS + images * each + self._products / 1e9 + 0.01 * budget_seconds
+        return REPORT_SECONDS + images * each + self._products / 4e9 + 0.01 * budget_seconds
 
     def chosen(self) -> tuple[Network, int]:
         """The last model and its step, unless the best at a check beat it by more than luck would."""
         best, last = self.record.best_score, self.record.latest_score
         if best is None or last is None:
             return self.network, self.steps
-        return (self._best, self.record.best_steps) if self._sign * (best - last) > self._luck(best) else (self.network, self.steps)
+        return (
+            (self._best, self.record.best_steps)
+            if self._sign * (best - last) > self._luck(best)
+            else (self.network, self.steps)
+        )
 
     def save(self) -> tuple[Arrays, dict[str, Any]]:
         return trees.named({"learner": self.state, "best": self._best}), {"record": dataclasses.asdict(self.record)}

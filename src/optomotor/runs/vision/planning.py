@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 import pkgutil
 from collections.abc import Callable
 from pathlib import Path
@@ -15,8 +16,9 @@ from optomotor.data.collection import NO_LABEL, Collection, Split
 from optomotor.data.dataset import Dataset, Part, decoded
 from optomotor.data.pictures import Frame
 from optomotor.errors import BadInput, suggest
+from optomotor.machine import require_memory
 from optomotor.nets import resnet
-from optomotor.nets.stack import Stack
+from optomotor.nets.stack import LARGEST_SIDE, Stack
 from optomotor.perception.algorithms import ALGORITHMS
 from optomotor.perception.course import Brief, Learner, batches
 from optomotor.runs import borrowing
@@ -33,7 +35,7 @@ USUAL_VALIDATION = 0.1
 @dataclasses.dataclass(frozen=True)
 class Framing:
     size: tuple[int, ...] = setting(
-        None, "The height and width that images are brought to, or one side for both.", 1, 4096
+        None, "The height and width that images are brought to, or one side for both.", 1, LARGEST_SIDE
     )
     colours: Literal["grey", "rgb"] = setting(None, "What the network sees.")
 
@@ -56,7 +58,9 @@ def planned(config: Config, found: Collection, module: Any, resumed: Folder | No
         raise BadInput(f"{algo} learns an encoder of its own. These can start from one: cnn, mlp, faster-rcnn.")
 
     count = np.count_nonzero(found.splits == Split.TRAIN) or len(found.names)
-    brief = Brief(found, int(count), bool(config.encoder), config.steps, config.epochs, config.minutes)
+    if (size := settings.build(Framing, config.settings).size) is not None and len(size) not in (1, 2):
+        raise BadInput("size is one side, or a height and a width, as in --set size=96,128.")
+    brief = Brief(found, int(count), bool(config.encoder), size, config.steps, config.epochs, config.minutes)
     learner: Learner = settings.build(cls, config.settings).fitted(brief)
     frame, encoder = _frame_and_encoder(config, learner, brief, module, resumed)
     say(f"Reading {len(found.names):,} images at {frame[0]}×{frame[1]}")
@@ -74,6 +78,8 @@ def planned(config: Config, found: Collection, module: Any, resumed: Folder | No
     chosen = {name: value for part in parts for name, value in settings.values_of(part).items()}
     config = with_budget(dataclasses.replace(config, steps=steps, epochs=None, settings=chosen), usual)
     job = VisionJob(course, data, metric, learner.batch_size, seed)
+    values = sum(map(math.prod, job.network.encoder.shapes))
+    require_memory(8 * values * min(learner.batch_size, len(data.train)), "batch_size, size")
     return Plan(config, job, usual, functools.partial(concluded, job, each_epoch, memory["skipped"]), memory)
 
 
@@ -99,8 +105,6 @@ def _frame_and_encoder(
     config: Config, learner: Learner, brief: Brief, module: Any, resumed: Folder | None
 ) -> tuple[Frame, Stack | None]:
     framing, detects = settings.build(Framing, config.settings), config.algo == "faster-rcnn"
-    if framing.size is not None and len(framing.size) not in (1, 2):
-        raise BadInput("size is one side, or a height and a width, as in --set size=96,128.")
     source = getattr(learner, "pretrained", resnet.NONE)
     encoder = borrowing.kept_in(resumed, module) if config.encoder or source != resnet.NONE else None
     if config.encoder and not encoder:

@@ -100,6 +100,8 @@ def drawn(shots: Iterable[Shot], classes: tuple[str, ...], out: Path) -> Iterato
 
 def as_coco(shots: Iterable[Shot], classes: tuple[str, ...], memory: Mapping[str, Any], out: Path) -> Iterator[Shot]:
     """Write COCO's list of results. A run on COCO files gives their own ids for its classes and its images."""
+    if out.is_file() and out.read_bytes().lstrip(b"\xef\xbb\xbf \r\n\t").startswith(b"{"):
+        raise BadInput(f"{out} holds annotations or other data, not results. Give --coco a new file.")
     categories = dict(zip(classes, memory.get("class_ids") or itertools.count(1), strict=False))
     known = memory.get("image_ids", {})
     with replacing(out) as partial, partial.open("w", encoding="utf-8") as file:
