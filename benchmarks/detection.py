@@ -33,7 +33,8 @@ def compare_operators(file: str) -> None:
 folder, best = sys.argv[1], None
 with tempfile.TemporaryDirectory() as scratch:
     compare_operators(f"{scratch}/operators.npz")
-    for minutes in sys.argv[2:] or ["1.25", "1.5", "2", "3", "10"]:
+    ours(folder, "--steps=1", "--set=validation=0")  # Fills the cache.
+    for minutes in sys.argv[2:] or ["1.25", "3", "7"]:
         mine = ours(folder, "--minutes", minutes, "--set=validation=0", out=f"{scratch}/{minutes}")
         trained, sizes = mine["rows"][-1]["seconds"], f"wall {mine['wall']:.0f} s | {mine['megabytes']:.0f} MB"
         print(

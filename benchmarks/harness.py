@@ -81,9 +81,9 @@ def best_peer(rivals: dict[str, dict[str, Any]], task: str, target: float, seeds
 
 
 def predicting_rate(run: str, folder: Path) -> str:
-    """From the first line to the last, for the folder once and then given five times, each with its peak memory."""
+    """From the first line to the last, for the folder once and then given three times, each with its peak memory."""
     said = []
-    for times in (1, 5):
+    for times in (1, 3):
         command = [sys.executable, "-m", "optomotor", "predict", run, *[str(folder)] * times, "--json"]
         process = subprocess.Popen(command, stdout=subprocess.PIPE)
         moments = [time.perf_counter() for _ in process.stdout]

@@ -14,7 +14,7 @@ import optomotor
 from optomotor.nets import resnet
 from optomotor.perception.features import through
 
-folder, ladder = sys.argv[1], sys.argv[2:] or ["96:1", "128:1", "96:2", "128:2", "160:2", "160:4"]
+folder, ladder = sys.argv[1], sys.argv[2:] or ["96:2", "128:2", "160:2", "160:4"]
 with tempfile.TemporaryDirectory() as scratch:
     images = np.random.default_rng(0).integers(256, size=(4, 224, 224, 3), dtype=np.uint8)
     np.savez(

@@ -45,7 +45,7 @@ class CNN(Supervised):
         self = dataclasses.replace(self, pretrained=resnet.source_of(self.pretrained, wanted, brief.borrows))
         if brief.borrows or self.pretrained != resnet.NONE:
             self = with_defaults(self, layers="", batch_size=usual_batch(brief.training, 32), optimiser="adam")
-            return with_defaults(self, learning_rate=4e-3, weight_decay=0.0, augment=float(self.finetune == "all"))
+            return with_defaults(self, learning_rate=0.01, weight_decay=0.0, augment=float(self.finetune == "all"))
         self = with_defaults(self, batch_size=usual_batch(brief.training, 128), optimiser="muon", weight_decay=0.05)
         images, trunk = brief.images(self.batch_size, SMALL_RATE) or usual_images(brief.training), SMALL
         if images > SMALL_ENOUGH:

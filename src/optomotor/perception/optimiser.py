@@ -24,6 +24,7 @@ MOMENTUM, SQUARE_MOMENTUM = 0.9, 0.99
 MATRIX_STEP = 0.2
 """The root mean square of a matrix's step, as a share of the learning rate. Adam's comes to about this by itself."""
 RELATIVE_STEP = 5.0
+"""A borrowed filter's step, as a share of its size, over the learning rate."""
 MUON_SIDES = range(16, 513)
 """Of a matrix's shorter side. Below it there is little to gain, and above it too much to compute."""
 

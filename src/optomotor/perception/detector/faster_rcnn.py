@@ -44,7 +44,7 @@ KEPT_BYTES = 1.4e9
 """Of frozen maps. Past this they are computed again each time."""
 USUAL_IMAGES, FEWEST_EPOCHS, MOST_EPOCHS = 4500, 4, 60
 EPOCHS_A_VIEW = 3
-TUNING_RATE = 6
+TUNING_RATE = 8
 """About how many images a whole ResNet learns from in a second on two cores."""
 TUNING_EPOCHS = 10
 """The whole backbone learns if a budget in minutes allows this many."""
