@@ -1,6 +1,6 @@
 """faster-rcnn on a VOC tree beside torchvision's, both trained on train and val: detection.py FOLDER [MINUTES...]
 
-The peer gets twice the time in which Optomotor first has a test mAP50 of 0.90.
+The peer trains for twice as long as Optomotor does on the first budget.
 """
 
 import sys
@@ -30,18 +30,17 @@ def compare_operators(file: str) -> None:
     print("Largest differences from torchvision:", peer("vision", "torchvision_rcnn.py", job="compare", file=file))
 
 
-folder, best = sys.argv[1], None
+folder, times = sys.argv[1], []
 with tempfile.TemporaryDirectory() as scratch:
     compare_operators(f"{scratch}/operators.npz")
     ours(folder, "--steps=1", "--set=validation=0")  # Fills the cache.
-    for minutes in sys.argv[2:] or ["1.25", "3", "7"]:
+    for minutes in sys.argv[2:] or ["1.5", "3", "6.5"]:
         mine = ours(folder, "--minutes", minutes, "--set=validation=0", out=f"{scratch}/{minutes}")
         trained, sizes = mine["rows"][-1]["seconds"], f"wall {mine['wall']:.0f} s | {mine['megabytes']:.0f} MB"
         print(
             f"--minutes {minutes}: {mine['score']:.4f}, {mine['map50_95']:.4f} | trained after {trained:.0f} s | {sizes}"
         )
-        if best is None and mine["score"] >= 0.9:
-            best = trained
+        times.append(trained)
+        if len(times) == 1:
             print("predict:", predicting_rate(f"{scratch}/{minutes}", Path(folder, "JPEGImages")), flush=True)
-if best:
-    print("torchvision:", peer("vision", "torchvision_rcnn.py", job="train", folder=folder, seconds=2 * best))
+print("torchvision:", peer("vision", "torchvision_rcnn.py", job="train", folder=folder, seconds=2 * times[0]))

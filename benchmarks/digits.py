@@ -24,18 +24,16 @@ def show(label: str, results: Iterable[dict[str, Any]]) -> None:
 
 
 def fashion() -> None:
-    """Each side trains on all 60,000 images, with budgets round the least that gives it 92%."""
+    """Each side trains on all 60,000 images, for the fewest quarter epochs that give it 92%."""
     ours(FASHION, "--steps=2")  # Fills the cache.
-    for epochs in (1, 1.25):
-        words = FASHION, "--epochs", epochs, "--set=validation=0"
-        show(f"Optomotor, {epochs} epochs", (ours(*words, "--seed", seed) for seed in SEEDS))
-    for width, epochs in ((16, 2), (16, 2.25)):
-        runs = (peer("vision", "torch_cnn.py", folder=FASHION, epochs=epochs, width=width, seed=seed) for seed in SEEDS)
-        show(f"PyTorch, {width} and {2 * width} filters, {epochs} epochs", runs)
+    words = FASHION, "--epochs=1.25", "--set=validation=0"
+    show("Optomotor, 1.25 epochs", (ours(*words, "--seed", seed) for seed in SEEDS))
+    runs = (peer("vision", "torch_cnn.py", folder=FASHION, epochs=2.25, seed=seed) for seed in SEEDS)
+    show("PyTorch, 2.25 epochs", runs)
 
 
 def long() -> None:
-    show("Fashion-MNIST, --minutes 10", [ours(FASHION, "--minutes=10")])
+    show("Fashion-MNIST, --minutes 8", [ours(FASHION, "--minutes=8")])
 
 
 def defaults() -> None:
@@ -54,8 +52,9 @@ def sdae() -> None:
 
 
 def few_labels() -> None:
-    for pretrain in ("true", "false"):
-        words = "--algo=sdae", "--set=labels=1000", f"--set=pretrain={pretrain}"
+    """Both have 750 steps of fine-tuning."""
+    for pretrain, steps in (("true", 3000), ("false", 750)):
+        words = "--algo=sdae", f"--steps={steps}", "--set=labels=1000", f"--set=pretrain={pretrain}"
         show(f"sdae, 1,000 labels, pretrain={pretrain}", (ours(MNIST, *words, "--seed", seed) for seed in range(5)))
 
 

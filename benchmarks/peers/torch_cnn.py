@@ -24,7 +24,7 @@ def read(folder: str, split: str) -> tuple[torch.Tensor, torch.Tensor]:
     return (images[16:].reshape(-1, 1, 28, 28) / 255 - 0.29) / 0.35, labels[8:].long()
 
 
-def main(folder: str, epochs: float, seed: int, width: int = 32, batch_size: int = 128) -> None:
+def main(folder: str, epochs: float, seed: int, width: int = 16, batch_size: int = 128) -> None:
     torch.manual_seed(seed)
     images, labels = read(folder, "train")
 

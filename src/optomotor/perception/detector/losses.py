@@ -46,7 +46,7 @@ def joint_loss(
 
     luck = chance(seed, (len(odds), proposals + truth.real.shape[1], 5))
     regions, labels, goals, counted = jax.vmap(chosen)(*jax.lax.stop_gradient((odds, deltas)), truth, luck)
-    features = network.region_features(heads, readable, regions, geometry.strides)
+    features = heads.judging.training(network.region_features(readable, regions, geometry.strides), seed + 1_000_003)[0]
     labels, goals, counted = labels.ravel(), goals.reshape(-1, 4), counted.ravel()
     # A mirror image may be of another class, as a left hand is of a right. The model does not keep this layer.
     logits = heads.classes(features) + jnp.repeat(truth.mirrored, sampled)[:, None] * mirror(features)

@@ -17,10 +17,13 @@ from optomotor.perception.features import batch_size_for, batched
 
 BINS = 5
 HIDDEN = 256
+DROPOUT = 0.3
 CONTEXT = 0.1
 """A region is read with this share of its size added on each side, so that the head sees where the object ends."""
 REFINEMENT_UNIT = 0.2
-PROPOSAL_OVERLAP, FINAL_OVERLAP = 0.7, 0.5
+PROPOSAL_OVERLAP, FINAL_OVERLAP = 0.6, 0.5
+SAY = 0.35
+"""The first stage's weight in the geometric mean that is a box's score."""
 MOST_PROPOSALS = 4096
 
 
@@ -84,6 +87,7 @@ def fresh_heads(samples: Sequence[np.ndarray], width: int, classes: int, rng: np
         return Stack.scaling(maps.shape[1:], maps.mean((0, 1, 2)), spread + 0.5 * spread.mean() + 1e-6)
 
     conv, dense = Layer("conv", width, 3, 1, 1, "relu"), Layer("dense", HIDDEN, activation="relu")
+    dropout = Layer("dropout", rate=DROPOUT)
     levels = [(*maps.shape[1:3], width) for maps in samples]
     rare = np.tile([-4, 0, 0, 0, 0], SIZES * RATIOS)  # Few anchors hold an object.
     return Heads(
@@ -92,7 +96,7 @@ def fresh_heads(samples: Sequence[np.ndarray], width: int, classes: int, rng: np
         tuple(stack(level, conv) for level in levels),
         stack(levels[0], conv),
         tuple(output(level, Layer("conv", len(rare), 1), rare) for level in levels),
-        stack((BINS * BINS * width + sum(maps.shape[3] for maps in samples[1:]),), dense, dense),
+        stack((BINS * BINS * width + sum(maps.shape[3] for maps in samples[1:]),), dropout, dense, dropout, dense),
         output((HIDDEN,), Layer("dense", classes + 1)),
         output((HIDDEN,), Layer("dense", 4)),
     )
@@ -129,7 +133,7 @@ def propose(odds: jax.Array, deltas: jax.Array, anchors: jax.Array, frame: Seque
     return boxes[kept], jnp.where(real, jax.nn.sigmoid(odds[kept]), 0)
 
 
-def region_features(heads: Heads, maps: Sequence[jax.Array], regions: jax.Array, strides: Sequence[int]) -> jax.Array:
+def region_features(maps: Sequence[jax.Array], regions: jax.Array, strides: Sequence[int]) -> jax.Array:
     """A grid from the fine map tells a region's outline, and means of the coarse ones tell classes apart."""
 
     def read(maps: Sequence[jax.Array], regions: jax.Array) -> jax.Array:
@@ -139,7 +143,7 @@ def region_features(heads: Heads, maps: Sequence[jax.Array], regions: jax.Array,
         return jnp.concatenate([x.reshape(len(regions), -1) for x in (grid, *means)], 1)
 
     features = jax.vmap(read)(maps, regions)
-    return heads.judging(features.reshape(-1, features.shape[2]))
+    return features.reshape(-1, features.shape[2])
 
 
 def clipped(boxes: jax.Array, frame: Sequence[int]) -> jax.Array:
@@ -188,9 +192,9 @@ def _found(heads: Heads, anchors: Any, maps: Sequence[jax.Array], geometry: Geom
     levels, readable = pyramid(heads, maps, geometry.strides)
     odds, deltas = anchor_outputs(heads, levels)
     regions, objectness = propose(odds[0], deltas[0], anchors.T, geometry.frame, count)
-    features = region_features(heads, readable, regions[None], geometry.strides)
+    features = heads.judging(region_features(readable, regions[None], geometry.strides))
     boxes = clipped(decode(REFINEMENT_UNIT * heads.refinement(features), regions), geometry.frame)
-    chances = jax.nn.softmax(heads.classes(features))[:, 1:] * (objectness[:, None] > 0)
+    chances = jax.nn.softmax(heads.classes(features))[:, 1:] ** (1 - SAY) * objectness[:, None] ** SAY
     scores, best = jax.lax.top_k(chances.ravel(), min(3 * count, chances.size))
     region, labels = jnp.divmod(best, chances.shape[1])
     kept, real = suppress(boxes[region], scores, FINAL_OVERLAP, count, labels)
