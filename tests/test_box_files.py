@@ -101,6 +101,18 @@ def test_a_yaml_or_json_file_can_be_the_task():
     assert collect("set/annotations/all.json").boxes[0].marks.tolist() == [2, 2]
 
 
+def test_labels_that_cannot_be_used_do_not_make_the_set_unlabelled():
+    save("set/a.png", PIXELS)
+    write("set/a.txt", "0 0.5 0.5 0.1 0.1")
+    with pytest.raises(BadInput, match="nothing that names the classes"):
+        collect("set")
+    write("set/a.txt", "A caption, as image generators want them.")
+    assert not collect("set").boxes
+    write("set/export.json", "")
+    with pytest.raises(BadInput, match=r"export\.json is not well-formed"):
+        collect("set")
+
+
 def test_boxes_are_clipped_and_those_of_no_area_are_dropped_and_counted():
     save("set/a.png", PIXELS)
     save("set/unlabelled.png", PIXELS)

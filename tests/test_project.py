@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-LAYERS = ["__main__", "cli", "__init__", "api", "runs", "perception", "control", "worlds", "data", "nets"]
+LAYERS = ["__main__", "cli", "sentences", "__init__", "api", "runs", "perception", "control", "worlds", "data", "nets"]
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/worlds.md"])

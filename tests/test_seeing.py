@@ -155,7 +155,7 @@ def test_splits_are_remembered_when_the_folder_grows_or_moves():
 def test_another_set_is_scored_by_class_name():
     run, (images, labels) = see(STRIPES, epochs=15, **TINY), stripes(40, seed=5)
     assert optomotor.eval(run, (images[1::2], np.char.upper(labels[1::2]))).per_class == {"down": 1.0}
-    with pytest.raises(BadInput, match="no class 'dawn'. Did you mean 'down'"):
+    with pytest.raises(BadInput, match=r"no class 'dawn'\. Did you mean 'down'"):
         optomotor.eval(run, (images, ["dawn"] * 40))
 
 

@@ -8,7 +8,6 @@ import json
 import os
 import platform
 import sys
-import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, TextIO
@@ -16,9 +15,10 @@ from typing import Annotated, Any, TextIO
 import typer
 
 import optomotor
+from optomotor import sentences
 from optomotor.errors import BadInput, Interrupted, OptomotorError
 from optomotor.runs.kinds import is_images
-from optomotor.runs.progress import figure, printable
+from optomotor.runs.progress import printable
 
 app = typer.Typer(
     help="Train networks that see and act. Start with: optomotor train vacuum",
@@ -94,7 +94,7 @@ def train(
             quiet=quiet,
             **budget,
         )
-    print(json.dumps(run) if as_json else _trained(run))
+    print(json.dumps(run) if as_json else sentences.trained(run))
 
 
 @app.command()
@@ -111,7 +111,7 @@ def resume(
     """Carry on from a checkpoint. A budget given here is the new total."""
     with _verb():
         result = optomotor.resume(run, task, quiet=quiet, **_budget(steps, epochs, minutes, target))
-    print(json.dumps(result) if as_json else _trained(result))
+    print(json.dumps(result) if as_json else sentences.trained(result))
 
 
 @app.command("eval")
@@ -129,7 +129,7 @@ def evaluate(
         result = optomotor.eval(
             run, task, episodes=episodes, seed=seed, deterministic=not stochastic, set=_parsed(assignments)
         )
-    print(json.dumps(result) if as_json else _scored(result))
+    print(json.dumps(result) if as_json else sentences.scored(result))
 
 
 @app.command()
@@ -147,7 +147,7 @@ def predict(
     failed = False
     with _verb() as results:
         for line in optomotor.predictions(run, *files, min_score=min_score, out=out, coco=coco):
-            print(json.dumps(line) if as_json else printable(_predicted(line)), file=results, flush=True)
+            print(json.dumps(line) if as_json else printable(sentences.predicted(line)), file=results, flush=True)
             failed |= "error" in line
     raise typer.Exit(BadInput.exit_status if failed else 0)
 
@@ -183,32 +183,7 @@ def report(
 def catalogue(as_json: Json = False) -> None:
     """Show the tasks, the algorithms and their settings."""
     listed = optomotor.list()
-    if as_json:
-        print(json.dumps(listed))
-        return
-    for title, prefix in (("tasks", "env."), ("algorithms", "")):
-        print(title.upper())
-        for name, entry in listed[title].items():
-            print(f"\n  {name}: {entry['about']}", *_setting_lines(entry["settings"], prefix), sep="\n")
-        if prefix:
-            others = "Also gymnax:Id, my_module:Id-v0, my_file.py:Name, and Gymnasium's: "
-            print(
-                "\n"
-                + textwrap.indent(
-                    textwrap.fill(others + ", ".join(listed["gymnasium"]), 100, break_on_hyphens=False), "  "
-                )
-            )
-        print()
-    print("SETTINGS OF ANY RUN IN A WORLD\n", *_setting_lines(listed["settings"], ""), sep="\n")
-    print("\nSETTINGS OF ANY RUN ON IMAGES\n", *_setting_lines(listed["image_settings"], ""), sep="\n")
-    print("\nChange one with --set KEY=VALUE. 'auto' follows from the task.")
-
-
-def _setting_lines(described: list[dict[str, Any]], prefix: str) -> Iterator[str]:
-    for each in described:
-        default = "auto" if each["default"] is None else json.dumps(each["default"]).strip('"')
-        options = f" ({each['takes']})" if each["takes"].startswith("one of") else ""
-        yield f"    {prefix + each['name']:<24}{default:<12}{each['help']}{options}"
+    print(json.dumps(listed) if as_json else "\n".join(sentences.catalogue(listed)))
 
 
 def _parsed(assignments: list[str] | None) -> dict[str, Any]:
@@ -219,34 +194,6 @@ def _parsed(assignments: list[str] | None) -> dict[str, Any]:
 
 def _budget(steps: Any, epochs: Any, minutes: Any, target: Any) -> dict[str, Any]:
     return {"steps": steps, "epochs": epochs, "minutes": minutes, "target": target, "started": optomotor.PROCESS_START}
-
-
-def _predicted(line: dict[str, Any]) -> str:
-    if "boxes" in line:
-        boxes = (f"{b['label']} {b['score']:.2f} at {','.join(f'{x:.0f}' for x in b['box'])}" for b in line["boxes"])
-        said = "; ".join(boxes) or "nothing"
-    elif "label" in line:
-        said = f"{line['label']} {line['probability']:.3f}"
-    else:
-        said = f"cannot be read: {line['error']}" if "error" in line else f"mse {figure(line['mse'])}"
-    return f"{line['file']}{', frame ' + str(line['frame']) if 'frame' in line else ''}: {said}"
-
-
-def _scored(result: dict[str, Any]) -> str:
-    if result["score"] is None:
-        return "There is no score, since every image was trained on."
-    error = f" ± {figure(float(format(result['standard_error'], '.2g')))}" if "standard_error" in result else ""
-    if "images" in result:
-        return f"{result['metric']} {figure(result['score'])}{error} on {result['images']:,} test images"
-    conditions = "".join(f", {name}={value}" for name, value in result.get("conditions", {}).items())
-    return f"{result['metric']} {figure(result['score'])}{error} over {result['episodes']} fresh episodes{conditions}"
-
-
-def _trained(run: dict[str, Any]) -> str:
-    lines = [_scored(run), f"{run['steps']:,} steps in {run['seconds']:.1f} s"]
-    if "reached" in run:
-        lines[1] += f"; target reached after {run['seconds_to_target']:.1f} s" if run["reached"] else "; target missed"
-    return "\n".join([*lines, f"report: {Path(run['run'], 'report.html')}"])
 
 
 @contextlib.contextmanager

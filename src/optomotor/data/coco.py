@@ -37,7 +37,7 @@ def _parsed(file: Path) -> dict[str, Any] | None:
     try:
         data = json.loads(raw)
     except (ValueError, RecursionError) as error:
-        if b"annotations" in raw or b"file_name" in raw:
+        if b"annotations" in raw or b"file_name" in raw or not raw.strip():
             raise BadInput(f"{file} is not well-formed JSON: {error}.") from None
         return None
     return data if isinstance(data, dict) and len(data.keys() & {"images", "annotations", "categories"}) > 1 else None
@@ -78,7 +78,7 @@ def _table(data: dict[str, Any], name: str, file: Path) -> list[dict[str, Any]]:
 
 
 def _field(row: dict[str, Any], name: str, file: Path) -> Any:
-    if not isinstance(row.get(name), int | float | str):
+    if not isinstance(row.get(name), int | float | str) or row[name] == "":
         raise BadInput(f"In {file}, {name} is missing from {json.dumps(row)[:100]}.")
     return row[name]
 

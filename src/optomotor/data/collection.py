@@ -84,8 +84,8 @@ class Collection:
 
 
 def class_key(name: str) -> str:
-    """Names that differ only in letter case or in how an accent is encoded are one class."""
-    return unicodedata.normalize("NFC", name).strip().casefold()
+    """Names that differ only in letter case, in spaces or in how an accent is encoded are one class."""
+    return " ".join(unicodedata.normalize("NFC", name).split()).casefold()
 
 
 def natural(name: str) -> list[Any]:
@@ -99,7 +99,7 @@ def numbered(names: Iterable[str | None]) -> tuple[np.ndarray, tuple[str, ...]]:
     spellings: dict[str, str] = {}
     distinct = [name for name in dict.fromkeys(names) if name is not None]
     for name in distinct:
-        spellings.setdefault(class_key(name), name)
+        spellings.setdefault(class_key(name), " ".join(name.split()))
     if len(spellings) > MOST_CLASSES:
         raise BadInput(f"There are {len(spellings):,} classes, and the limit is {MOST_CLASSES:,}.")
     classes = tuple(sorted(spellings.values(), key=natural))

@@ -1,0 +1,60 @@
+"""The verbs' results in words, for the command line without `--json`."""
+
+import json
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from optomotor.runs.progress import figure
+
+
+def predicted(line: dict[str, Any]) -> str:
+    if "boxes" in line:
+        boxes = (f"{b['label']} {b['score']:.2f} at {','.join(f'{x:.0f}' for x in b['box'])}" for b in line["boxes"])
+        said = "; ".join(boxes) or "nothing"
+    elif "label" in line:
+        said = f"{line['label']} {line['probability']:.3f}"
+    else:
+        said = f"cannot be read: {line['error']}" if "error" in line else f"mse {figure(line['mse'])}"
+    return f"{line['file']}{', frame ' + str(line['frame']) if 'frame' in line else ''}: {said}"
+
+
+def scored(result: dict[str, Any]) -> str:
+    if result["score"] is None:
+        return "There is no score, since every image was trained on."
+    error = f" ± {figure(float(format(result['standard_error'], '.2g')))}" if "standard_error" in result else ""
+    if "images" in result:
+        return f"{result['metric']} {figure(result['score'])}{error} on {result['images']:,} test images"
+    conditions = "".join(f", {name}={value}" for name, value in result.get("conditions", {}).items())
+    return f"{result['metric']} {figure(result['score'])}{error} over {result['episodes']} fresh episodes{conditions}"
+
+
+def trained(run: dict[str, Any]) -> str:
+    lines = [scored(run), f"{run['steps']:,} steps in {run['seconds']:.1f} s"]
+    if "reached" in run:
+        lines[1] += f"; target reached after {run['seconds_to_target']:.1f} s" if run["reached"] else "; target missed"
+    return "\n".join([*lines, f"report: {Path(run['run'], 'report.html')}"])
+
+
+def catalogue(listed: dict[str, Any]) -> Iterator[str]:
+    for title, prefix in (("tasks", "env."), ("algorithms", "")):
+        yield title.upper()
+        for name, entry in listed[title].items():
+            yield f"\n  {name}: {entry['about']}"
+            yield from _setting_lines(entry["settings"], prefix)
+        if prefix:
+            others = "Also a folder or file of images, gymnax:Id, my_module:Id-v0, my_file.py:Name, and Gymnasium's: "
+            text = textwrap.fill(others + ", ".join(listed["gymnasium"]), 100, break_on_hyphens=False)
+            yield "\n" + textwrap.indent(text, "  ")
+        yield ""
+    for where, key in (("IN A WORLD", "settings"), ("ON IMAGES", "image_settings")):
+        yield from (f"SETTINGS OF ANY RUN {where}\n", *_setting_lines(listed[key], ""), "")
+    yield "Change one with --set KEY=VALUE. 'auto' follows from the task."
+
+
+def _setting_lines(described: list[dict[str, Any]], prefix: str) -> Iterator[str]:
+    for each in described:
+        default = "auto" if each["default"] is None else json.dumps(each["default"]).strip('"')
+        options = f" ({each['takes']})" if each["takes"].startswith("one of") else ""
+        yield f"    {prefix + each['name']:<24}{default:<12}{each['help']}{options}"
