@@ -37,9 +37,7 @@ with tempfile.TemporaryDirectory() as scratch:
     for minutes in sys.argv[2:] or ["1.5", "3", "6.5"]:
         mine = ours(folder, "--minutes", minutes, "--set=validation=0", out=f"{scratch}/{minutes}")
         trained, sizes = mine["rows"][-1]["seconds"], f"wall {mine['wall']:.0f} s | {mine['megabytes']:.0f} MB"
-        print(
-            f"--minutes {minutes}: {mine['score']:.4f}, {mine['map50_95']:.4f} | trained after {trained:.0f} s | {sizes}"
-        )
+        print(f"--minutes {minutes}: {mine['score']:.4f}, {mine['map50_95']:.4f} | trained {trained:.0f} s | {sizes}")
         times.append(trained)
         if len(times) == 1:
             print("predict:", predicting_rate(f"{scratch}/{minutes}", Path(folder, "JPEGImages")), flush=True)

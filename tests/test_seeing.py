@@ -89,7 +89,8 @@ def test_pretraining_on_unlabelled_images_beats_random_weights():
     patterns = (rng.random((8, 6, 12)) < 0.5)[labels] ^ (rng.random((2000, 6, 12)) < 0.2)
     task = np.concatenate([patterns, rng.random((2000, 6, 12)) < 0.5], 1), labels
     runs = [
-        see(task, "sdae", hidden=[32] * 3, pretrain=on, labels=16, steps=n) for on, n in ((True, 2400), (False, 600))
+        see(task, "sdae", hidden=[32] * 3, augment=0, pretrain=on, labels=16, steps=n)
+        for on, n in ((True, 2400), (False, 600))
     ]
     assert [stage["stage"] for stage in runs[0].stages] == [
         *(f"layer {i}" for i in range(1, 4)),

@@ -153,8 +153,8 @@ def _opened(picture: Picture) -> Iterator[Image.Image]:
 
 
 def _header(image: Image.Image) -> Header:
-    orientation = image.getexif().get(ExifTags.Base.Orientation)
-    orientation = orientation if orientation in range(1, 9) else 1
+    noted: Any = image.getexif().get(ExifTags.Base.Orientation)
+    orientation = int(noted) if noted in range(1, 9) else 1
     width, height = image.size[::-1] if orientation > 4 else image.size
     return Header(height, width, Image.getmodebase(image.mode) != "L", orientation)
 

@@ -27,11 +27,11 @@ def read_yolo(root: Path, files: Sequence[PurePosixPath], images: Sequence[PureP
     if described:
         ((file, data),) = described.items()
         names, placed = _names(data["names"], root / file), dict(_listed(data, root, root / file)) or placed
-    elif not (texts := [file for i in images[:: len(images) // 50 + 1] if (file := _label_file(root, i)).is_file()]):
+    elif not (texts := [t for i in images[:: len(images) // 50 + 1] if (t := _label_file(root, i)).is_file()]):
         return None
     elif listed := next((file for file in files if file.name.lower() in NAME_FILES), None):
         names = dict(enumerate(filter(None, lines(root / listed))))
-    elif any(re.match(rb"\W*\d+([ \t]+[\d.]+){4}", contents(file)) for file in texts):
+    elif any(re.match(rb"\W*\d+([ \t]+[\d.]+){4}", contents(text)) for text in texts):
         raise BadInput(f"{root} has YOLO labels but nothing that names the classes. Add a data.yaml with names.")
     else:
         return None

@@ -57,7 +57,9 @@ class CNN(Supervised):
         # Changed images pay only once the true ones have been seen a few times.
         augment = round(float(np.clip((images / brief.training - 4) / 32, 0, 0.8)), 2)
         rate = (0.025 if trunk == SMALL else 0.015) * min(self.batch_size / 128, 1) ** 0.5
-        return with_defaults(self, learning_rate=rate if self.optimiser == "muon" else rate / 3, augment=augment)
+        return with_defaults(
+            self, learning_rate=round(rate if self.optimiser == "muon" else rate / 3, 4), augment=augment
+        )
 
     def frame(self, brief: Brief) -> Frame:
         typical = brief.found.typical

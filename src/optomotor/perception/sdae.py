@@ -36,7 +36,7 @@ class SDAE(Supervised):
 
     name: ClassVar[str] = "sdae"
 
-    hidden: tuple[int, ...] = setting((1024, 512, 256), "Widths of the hidden layers.", 1, 16_384)
+    hidden: tuple[int, ...] = setting((512, 512, 512), "Widths of the hidden layers.", 1, 16_384)
     activation: Activation = setting("sigmoid", "The hidden layers' non-linearity.")
     noise: float = setting(0.5, NOISE_HELP, 0, 0.99)
     pretrain: bool = setting(True, "Without it, the same network learns the labels from random weights.")
@@ -46,7 +46,7 @@ class SDAE(Supervised):
 
     def fitted(self, brief: Brief) -> Self:
         self = with_defaults(self, batch_size=usual_batch(brief.training, 128), optimiser="adam", weight_decay=0.1)
-        return with_defaults(self, learning_rate=5e-3, augment=0.0)
+        return with_defaults(self, learning_rate=5e-3, augment=0.3)
 
     def frame(self, brief: Brief) -> Frame:
         return frame_within(brief.found.typical, 32)

@@ -120,7 +120,7 @@ def _smoothed(values: np.ndarray) -> np.ndarray:
 
 
 def _axes(x: str, y: str) -> Any:
-    axes = Figure((5.2, 3.2)).add_axes((0.14, 0.15, 0.83, 0.79))
+    axes = Figure((5.2, 3.2)).add_axes((0.16, 0.15, 0.81, 0.79))
     axes.set(xlabel=x, ylabel=y)
     axes.locator_params(nbins=6)
     return axes
