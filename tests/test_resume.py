@@ -27,8 +27,8 @@ def stop_at(monkeypatch, step):
     """Press Ctrl-C in the chunk that passes `step`."""
     advance = ControlJob.advance
 
-    def interrupted(job, progress):
-        before, metrics = job.steps, advance(job, progress)
+    def interrupted(job, progress, config):
+        before, metrics = job.steps, advance(job, progress, config)
         if before < step <= job.steps:
             signal.raise_signal(signal.SIGINT)
         return metrics

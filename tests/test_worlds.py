@@ -98,7 +98,7 @@ def test_no_two_runs_or_streams_share_an_episode():
 
 
 def test_a_slow_environment_is_spread_over_processes_with_the_same_weights(monkeypatch):
-    monkeypatch.setattr("optomotor.worlds.simulator._cores", lambda: 2)
+    monkeypatch.setattr("optomotor.worlds.simulator.cores", lambda: 2)
     train(f"{ENVS}:Slow", steps=1000, out="spread")
     assert len(list(Path().glob("stepped-by-*"))) == 2
     train(f"{ENVS}:Slow", steps=1000, out="alone", processes=1)
