@@ -18,10 +18,10 @@ from optomotor.perception.classifier import Classifier
 from optomotor.perception.detector.boxes import iou
 from optomotor.perception.detector.network import Detector, Found, tapped
 from optomotor.runs.drawing import colour, signed, tiled, with_boxes
+from optomotor.runs.vision.models import SURE
 from optomotor.runs.vision.saving import Network
 
 MOST_CLASSES = 30
-SURE = 0.5
 SCENE_WIDTH = 480
 
 Gallery = dict[str, Any]

@@ -58,11 +58,12 @@ def planned(config: Config, found: Collection, module: Any, resumed: Folder | No
         raise BadInput(f"{algo} learns an encoder of its own. These can start from one: cnn, mlp, faster-rcnn.")
 
     count = np.count_nonzero(found.splits == Split.TRAIN) or len(found.names)
-    if (size := settings.build(Framing, config.settings).size) is not None and len(size) not in (1, 2):
+    framing = settings.build(Framing, config.settings)
+    if framing.size is not None and len(framing.size) not in (1, 2):
         raise BadInput("size is one side, or a height and a width, as in --set size=96,128.")
-    brief = Brief(found, int(count), bool(config.encoder), size, config.steps, config.epochs, config.minutes)
+    brief = Brief(found, int(count), bool(config.encoder), framing.size, config.steps, config.epochs, config.minutes)
     learner: Learner = settings.build(cls, config.settings).fitted(brief)
-    frame, encoder = _frame_and_encoder(config, learner, brief, module, resumed)
+    frame, encoder = _frame_and_encoder(config, framing, learner, brief, module, resumed)
     say(f"Reading {len(found.names):,} images at {frame[0]}×{frame[1]}")
     data, memory = _dataset(found, frame, metric, splitting, seed, resumed and read_json(resumed.splits), resumed)
     for name, reason in memory["skipped"].items():
@@ -102,9 +103,9 @@ def _fitting_algorithm(config: Config, found: Collection) -> str:
 
 
 def _frame_and_encoder(
-    config: Config, learner: Learner, brief: Brief, module: Any, resumed: Folder | None
+    config: Config, framing: Framing, learner: Learner, brief: Brief, module: Any, resumed: Folder | None
 ) -> tuple[Frame, Stack | None]:
-    framing, detects = settings.build(Framing, config.settings), config.algo == "faster-rcnn"
+    detects = config.algo == "faster-rcnn"
     source = getattr(learner, "pretrained", resnet.NONE)
     encoder = borrowing.kept_in(resumed, module) if config.encoder or source != resnet.NONE else None
     if config.encoder and not encoder:

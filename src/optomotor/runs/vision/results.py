@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from optomotor.control.scoring import standard_error
 from optomotor.data import splits
 from optomotor.data.collection import NO_LABEL, Collection, Split
 from optomotor.data.dataset import Part, decoded
@@ -88,8 +89,8 @@ def scored(network: Network, part: Part) -> Scored:
 
 
 def _mean_of(values: np.ndarray) -> dict[str, Any]:
-    error = values.std(dtype=float) / np.sqrt(max(len(values) - 1, 1))
-    return {"score": float(values.mean(dtype=float)), "standard_error": float(error), "images": len(values)}
+    values = values.astype(float)
+    return {"score": float(values.mean()), "standard_error": standard_error(values), "images": len(values)}
 
 
 def _listed(skipped: Mapping[str, str]) -> list[dict[str, str]]:
