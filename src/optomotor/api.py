@@ -6,7 +6,6 @@ worker processes start up while JAX loads.
 
 import builtins
 import contextlib
-import dataclasses
 import os
 import shlex
 import time
@@ -14,17 +13,13 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import gymnasium as gym
-import numpy as np
 
-from optomotor import settings
 from optomotor.errors import BadInput, Interrupted
-from optomotor.runs import kinds, opening
+from optomotor.runs import kinds, opening, trying
 from optomotor.runs.config import Config
+from optomotor.runs.driving.tasks import paths_of
 from optomotor.runs.folder import Folder, read_json, write_text
-from optomotor.worlds.builtin import WORLDS, world_class
-from optomotor.worlds.interface import CannotRender, Seeds, Stream
-from optomotor.worlds.tasks import Hosting, Task, is_users_code
+from optomotor.worlds.tasks import Task, is_users_code
 
 PathLike = str | os.PathLike[str]
 
@@ -77,18 +72,17 @@ def train(
         if not asked.task:
             raise BadInput("Name a task, as in: optomotor train vacuum. 'optomotor list' shows them.")
         task = opening.saved_task(asked)
-    images = kinds.is_images(task)
-    if images:
+    algo = (algo or asked.algo) and kinds.known_algorithm(algo or str(asked.algo))
+    if (kind := kinds.kind_of(task, algo)) == "images":
         epochs = changes.pop("epochs", epochs)
     elif epochs is not None:
         changes["epochs"], epochs = epochs, None
     lender, module = _encoder_named(encoder)
     budget = {"steps": steps, "epochs": epochs, "minutes": minutes, "target": target}
     asked = asked.overridden(changes, task=kinds.task_name(task), algo=algo, seed=seed, encoder=lender, **budget)
-    asked = dataclasses.replace(asked, algo=asked.algo and kinds.known_algorithm(asked.algo))
     if out:
         Folder(out).require_free()
-    with opening.planned(task, images, asked, module, None, quiet) as plan:
+    with opening.planned(task, kind, asked, module, None, quiet) as plan:
         from optomotor.runs.training import Loop, train_and_report
 
         folder = Folder(out) if out else Folder.unused(str(plan.config.task), str(plan.config.algo))
@@ -113,14 +107,12 @@ def resume(
     folder.read_config()
     with folder.locked():
         saved = folder.read_config()
-        asked, images = (
-            saved.overridden(steps=steps, epochs=epochs, minutes=minutes, target=target),
-            kinds.sees(saved.algo),
-        )
-        if task is not None and not (images or is_users_code(str(saved.task)) or kinds.task_name(task) == saved.task):
+        asked = saved.overridden(steps=steps, epochs=epochs, minutes=minutes, target=target)
+        fixed = (kind := kinds.kind_of_run(saved)) == "world" and not is_users_code(str(saved.task))
+        if task is not None and fixed and kinds.task_name(task) != saved.task:
             raise BadInput(f"{folder.path} is a run on {saved.task}, and can resume on no other task.")
         task = opening.saved_task(saved, folder) if task is None else task
-        with opening.planned(task, images, asked, _encoder_named(encoder)[1], folder, quiet) as plan:
+        with opening.planned(task, kind, asked, _encoder_named(encoder)[1], folder, quiet) as plan:
             from optomotor.runs.training import Loop, extended, train_and_report
 
             loop = Loop(plan.job, plan.config, started)
@@ -143,25 +135,9 @@ def eval(
     set: Mapping[str, Any] | None = None,
     encoder: Any = None,
 ) -> Run:
-    """Score a run's model on fresh episodes or its test images, or on another task of the same shape."""
+    """Score a run's model on fresh episodes, its test images or its unseen stretch, or on another task of the kind."""
     started, folder = time.perf_counter(), Folder(run)
-    if kinds.sees((config := folder.read_config()).algo):
-        settings.refuse_unknown([*(set or {}), *["episodes"] * bool(episodes)], (), "Scoring images")
-        with opening.model_and_images(folder, task, encoder) as (network, found):
-            from optomotor.runs.vision.results import evaluated
-
-            named = {} if task is None else {"task": kinds.task_name(task)}
-            scored = {**named, "metric": kinds.metric_of(config.algo), **evaluated(network, found, folder)}
-    else:
-        with opening.model_in_world(folder, task, seed, set, encoder) as (config, policy, source):
-            from optomotor.control.scoring import Scorer
-            from optomotor.runs.control_job import USUAL_EPISODES, summary
-            from optomotor.runs.control_result import Closing, played_on
-
-            count = settings.build(Closing, {"episodes": episodes}).episodes or USUAL_EPISODES
-            rng = None if deterministic else np.random.default_rng(config.seed)
-            played = Scorer(source).play(policy, Seeds.of(config.seed, Stream.SCORING), 0, count, rng)
-            scored = {**played_on(source), **summary(played)}
+    config, scored = trying.scored(folder, task, episodes, seed, not deterministic, set, encoder)
 
     from optomotor.runs.training import identity
 
@@ -199,9 +175,11 @@ def predictions(
     model = load(run, encoder)
 
     from optomotor.compiling import persistent_cache
-    from optomotor.runs.vision import models, predicting
+    from optomotor.runs import predicting
+    from optomotor.runs.model import Model
+    from optomotor.runs.vision import models
 
-    if not isinstance(model, models.ImageModel):
+    if isinstance(model, Model):
         raise BadInput(f"{os.fspath(run)} is a controller, which takes observations: optomotor.load(RUN).predict(…).")
     if (out or coco) and not isinstance(model, models.DetectorModel):
         raise BadInput(f"--out and --coco write boxes, and {os.fspath(run)} is not a detector.")
@@ -226,18 +204,23 @@ def watch(
     set: Mapping[str, Any] | None = None,
     encoder: Any = None,
 ) -> Path:
-    """Film one whole episode into `out`, or `video.mp4` in the run folder."""
+    """Film one whole episode into `out`, or `video.mp4` in the run folder.
+
+    Given a drive in place of a run, draw the recorded path and the horizon over it, into `NAME-path.mp4`.
+    """
+    if task is None and not Folder(run).config.exists() and kinds.kind_of(run) == "drive":
+        path = _output(out or f"{Path(run).absolute().stem}-path.mp4", ".mp4")
+        if any(
+            path.resolve().parent == place.resolve() or path.resolve() == place.resolve() for place in paths_of(run)
+        ):
+            raise BadInput(f"{path} would lie among the drive's own files. Give --out a place outside the drive.")
+        trying.film_drive(path, run, seed, set)
+        return path
     folder = Folder(run)
-    if kinds.sees(folder.read_config().algo):
+    if kinds.kind_of_run(folder.read_config()) == "images":
         raise BadInput(f"{folder.path} is a run on images, so there is no policy to watch. Try: optomotor predict")
     path = _output(out or folder.path / "video.mp4", ".mp4")
-    with opening.model_in_world(folder, task, seed, set, encoder) as (config, policy, source):
-        from optomotor.runs.video import record
-
-        try:
-            record(path, source, policy, config.seed)
-        except CannotRender as error:
-            raise BadInput(f"There is nothing to watch: {error}") from error
+    trying.film_policy(path, folder, task, seed, set, encoder)
     return path
 
 
@@ -267,6 +250,10 @@ def load(run: PathLike, encoder: Any = None) -> Any:
     network = load_model(folder.path if folder.path.is_file() else folder.model, encoder)
     if hasattr(network, "spaces"):
         return Model(network)
+    if hasattr(network, "window"):
+        from optomotor.runs.driving.model import DriverModel
+
+        return DriverModel(network)
 
     from optomotor.runs.vision.models import model_of
 
@@ -275,29 +262,9 @@ def load(run: PathLike, encoder: Any = None) -> Any:
 
 def list() -> dict[str, Any]:
     """The tasks, the algorithms and their settings."""
-    from optomotor.control.algorithms import learner_class
-    from optomotor.data.shapes import BUILT_IN
-    from optomotor.data.splits import Splitting
-    from optomotor.runs.control_planning import Borrowing, Closing
-    from optomotor.runs.vision import planning
+    from optomotor.runs.catalogue import catalogue
 
-    def entry(cls: Any) -> dict[str, Any]:
-        return {"about": cls.__doc__, "settings": settings.describe(cls)}
-
-    return {
-        "tasks": {name: entry(world_class(name)) for name in WORLDS}
-        | {name: {"about": draw.__doc__, "settings": []} for name, draw in BUILT_IN.items()},
-        "gymnasium": [name for name, spec in gym.registry.items() if _is_listed(spec)],
-        "algorithms": {name: entry(learner_class(name)) for name in kinds.ACTING}
-        | {name: entry(planning.learner_class(name)) for name in kinds.SEEING},
-        "settings": [each for group in (Hosting, Closing, Borrowing) for each in settings.describe(group)],
-        "image_settings": settings.describe(planning.Framing) + settings.describe(Splitting),
-    }
-
-
-def _is_listed(spec: Any) -> bool:
-    newest = f"{spec.name}-v{(spec.version or 0) + 1}" not in gym.registry
-    return newest and isinstance(spec.entry_point, str) and not spec.namespace
+    return catalogue()
 
 
 def _encoder_named(encoder: Any) -> tuple[str | None, Any]:
@@ -312,7 +279,7 @@ def _how_to_resume(folder: Folder, config: Config) -> Iterator[None]:
     try:
         yield
     except Interrupted as stop:
-        again = is_users_code(str(config.task)) and not kinds.sees(config.algo)
+        again = is_users_code(str(config.task)) and kinds.kind_of_run(config) == "world"
         words = ["optomotor", "resume", str(folder.path), *[str(config.task)] * again]
         raise Interrupted(f"{stop} Carry on with: {shlex.join(words)}") from None
 

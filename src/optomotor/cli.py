@@ -17,7 +17,7 @@ import typer
 import optomotor
 from optomotor import sentences
 from optomotor.errors import BadInput, Interrupted, OptomotorError
-from optomotor.runs.kinds import is_images
+from optomotor.runs.kinds import kind_of
 from optomotor.runs.progress import printable
 
 app = typer.Typer(
@@ -59,9 +59,7 @@ def _version(version: Annotated[bool, _option("Print the version.", "--version")
 def train(
     task: Annotated[
         str | None,
-        typer.Argument(
-            metavar="TASK", help="A folder or file of images, a built-in task, a Gymnasium id or my_file.py:Name."
-        ),
+        typer.Argument(metavar="TASK", help="Images, a drive, a built-in task, a Gymnasium id or my_file.py:Name."),
     ] = None,
     algo: Annotated[str | None, _option("The algorithm; by default it follows from the task.", metavar="NAME")] = None,
     out: Annotated[Path | None, _option("The run folder; a new one under runs/ by default.", metavar="DIR")] = None,
@@ -79,9 +77,9 @@ def train(
     """Learn a task, and leave a run folder with a model and a report."""
     budget = _budget(steps, epochs, minutes, target)
     with _verb():
-        if epochs is not None and task and not is_images(task):
+        if epochs is not None and task and kind_of(task, algo and algo.lower()) != "images":
             raise BadInput(
-                f"--epochs is a budget for images, and there are none at {task}. A world takes --steps or --minutes."
+                f"--epochs is a budget for images, and there are none at {task}. A world or a drive takes --steps or --minutes."
             )
         run = optomotor.train(
             task,
@@ -143,7 +141,7 @@ def predict(
     coco: Annotated[Path | None, _option("Write the boxes as COCO results.", metavar="FILE")] = None,
     as_json: Json = False,
 ) -> None:
-    """Name what is in images: a line for each."""
+    """Name what is in images, or steer by them: a line for each."""
     failed = False
     with _verb() as results:
         for line in optomotor.predictions(run, *files, min_score=min_score, out=out, coco=coco):
@@ -154,7 +152,7 @@ def predict(
 
 @app.command()
 def watch(
-    run: RunFolder,
+    run: Annotated[str, typer.Argument(metavar="RUN", help="A run folder, or a drive to check its calibration.")],
     task: NamedAgain = None,
     out: Annotated[Path | None, _option("RUN/video.mp4 by default.", metavar="FILE")] = None,
     seed: Seed = None,

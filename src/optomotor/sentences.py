@@ -13,6 +13,8 @@ def predicted(line: dict[str, Any]) -> str:
     if "boxes" in line:
         boxes = (f"{b['label']} {b['score']:.2f} at {','.join(f'{x:.0f}' for x in b['box'])}" for b in line["boxes"])
         said = "; ".join(boxes) or "nothing"
+    elif "curvature" in line:
+        said = f"curvature {line['curvature']:+.5f}"
     elif "label" in line:
         said = f"{line['label']} {line['probability']:.3f}"
     else:
@@ -22,16 +24,21 @@ def predicted(line: dict[str, Any]) -> str:
 
 def scored(result: dict[str, Any]) -> str:
     if result["score"] is None:
-        return "There is no score, since every image was trained on."
+        return f"There is no score, since {'the whole drive' if 'trained' in result else 'every image'} was trained on."
     error = f" ± {figure(float(format(result['standard_error'], '.2g')))}" if "standard_error" in result else ""
     if "images" in result:
         return f"{result['metric']} {figure(result['score'])}{error} on {result['images']:,} test images"
+    if "km" in result:
+        where = f"{result['km']:.1f} km ({result['stretch']}), mean offset {result['mean_offset_m']:.2f} m"
+        return f"{result['metric']} {figure(result['score'])}{error} over {where}"
     conditions = "".join(f", {name}={value}" for name, value in result.get("conditions", {}).items())
     return f"{result['metric']} {figure(result['score'])}{error} over {result['episodes']} fresh episodes{conditions}"
 
 
 def trained(run: dict[str, Any]) -> str:
     lines = [scored(run), f"{run['steps']:,} steps in {run['seconds']:.1f} s"]
+    if "trained" in run:
+        lines[0] += f"\n{figure(run['trained']['score'])} interventions a km on the stretch that was trained on"
     if "reached" in run:
         lines[1] += f"; target reached after {run['seconds_to_target']:.1f} s" if run["reached"] else "; target missed"
     return "\n".join([*lines, f"report: {Path(run['run'], 'report.html')}"])
@@ -44,11 +51,11 @@ def catalogue(listed: dict[str, Any]) -> Iterator[str]:
             yield f"\n  {name}: {entry['about']}"
             yield from _setting_lines(entry["settings"], prefix)
         if prefix:
-            others = "Also a folder or file of images, gymnax:Id, my_module:Id-v0, my_file.py:Name, and Gymnasium's: "
+            others = "Also images, a drive, gymnax:Id, my_module:Id-v0, my_file.py:Name, and Gymnasium's: "
             text = textwrap.fill(others + ", ".join(listed["gymnasium"]), 100, break_on_hyphens=False)
             yield "\n" + textwrap.indent(text, "  ")
         yield ""
-    for where, key in (("IN A WORLD", "settings"), ("ON IMAGES", "image_settings")):
+    for where, key in (("IN A WORLD", "settings"), ("ON IMAGES", "image_settings"), ("ON A DRIVE", "drive_settings")):
         yield from (f"SETTINGS OF ANY RUN {where}\n", *_setting_lines(listed[key], ""), "")
     yield "Change one with --set KEY=VALUE. 'auto' follows from the task."
 

@@ -128,7 +128,7 @@ def _expected(field: dataclasses.Field[Any]) -> str:
     if typing.get_origin(kind) is Literal:
         return "one of " + ", ".join(typing.get_args(kind))
     noun = {bool: "true or false", str: "text", int: "a whole number", float: "a number"}.get(
-        kind, f"a list of up to {MOST_LAYERS} whole numbers"
+        kind, f"a list of up to {MOST_LAYERS} {'whole ' * (int in typing.get_args(kind))}numbers"
     )
     if low is None:
         return noun

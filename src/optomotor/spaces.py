@@ -1,8 +1,8 @@
 """A task's observations and actions, described as plain data that a run folder can store.
 
 Inside Optomotor an observation is a flat tuple of arrays: one for each leaf of the Gymnasium space
-and then, if the task has one, the action mask. An action is a vector: an index from 0 for each
-choice, or for each control a number whose range −1 to 1 spans its bounds.
+and then, if the task has them, the hints and the action mask. An action is a vector: an index from 0
+for each choice, or for each control a number whose range −1 to 1 spans its bounds.
 """
 
 import dataclasses
@@ -112,6 +112,8 @@ class Spaces:
     """Above 1, the only leaf is a stack of this many screens along its first axis, the newest last."""
     fire: int | None = None
     """The action that an Atari game may wait for."""
+    hints: int = 0
+    """How many numbers the simulator tells a learner beside each observation. No policy sees them."""
 
     @property
     def features(self) -> int:
@@ -129,7 +131,11 @@ class Spaces:
     def layout(self) -> list[tuple[str, tuple[int, ...]]]:
         """The dtype and shape of each array of an observation."""
         mask = [("bool", (self.actions.outputs,))] if self.masked else []
-        return [(leaf.dtype, leaf.shape) for leaf in self.leaves] + mask
+        hints = [("float32", (self.hints,))] if self.hints else []
+        return [(leaf.dtype, leaf.shape) for leaf in self.leaves] + hints + mask
+
+    def hints_in(self, observation: Observation) -> Any:
+        return observation[len(self.leaves)]
 
     @property
     def observation_bytes(self) -> int:

@@ -15,6 +15,7 @@ ALGORITHMS = {
     "pqn": "optomotor.control.pqn:PQN",
     "sac": "optomotor.control.sac:SAC",
     "es": "optomotor.control.evolution:Evolution",
+    "imitation": "optomotor.control.imitation:Imitation",
 }
 
 

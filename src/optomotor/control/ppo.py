@@ -2,6 +2,7 @@
 
 With ρ = π(a|s) / π_old(a|s) and the advantage A, the actor minimises −min(ρ·A, clip(ρ, 1 ± ε)·A).
 The critic is a separate network that regresses on λ-returns, so the two learn on two cores at once.
+Where the simulator gives hints, such as a car's true pose, the critic sees those in place of the observation.
 """
 
 import dataclasses
@@ -150,7 +151,7 @@ class PPO:
         return State(
             policy.normaliser,
             Trained.fresh((policy.network, policy.head)),
-            Trained.fresh(Network(spaces, architecture, 1, rng, borrowed)),
+            Trained.fresh(_critic(spaces, architecture, rng, borrowed)),
             Units(np.zeros((), np.float32), np.zeros((), np.float32)),
             np.array(1.0),
             Novelty.fresh(spaces, self.novelty),
@@ -178,14 +179,15 @@ class PPO:
         plan, images = self.plan(clock, float(state.brake), state.novelty.weight), bool(policy.spaces.images)
         rollout = world.rollout(policy, policy.noise(rng, (self.horizon * plan.size, self.copies)))
         novelty, rollout = state.novelty.shaped(rollout, state.normaliser, rng, clock.cooldown(0.7))
-        normaliser, samples, returns = self.assess(policy, state.critic, state.units, rollout, plan.gamma)
+        normaliser, samples, known, returns = self.assess(policy, state.critic, state.units, rollout, plan.gamma)
         rows = shuffled(rng, len(returns), self.batch_size * plan.size, self.epochs)
         advantage, returns = np.asarray(samples.advantage), np.asarray(returns)
         samples, units = samples._replace(advantage=standardised(advantage, returns)), state.units.updated(returns)
 
         def fit_critic() -> tuple[Trained, Metrics]:
-            data = samples.inputs, (returns - units.mean) / units.std
-            return over_minibatches(critic_step, converted(state.critic, state.units, units), data, rows, plan, images)
+            data = known or samples.inputs, (returns - units.mean) / units.std
+            critic = converted(state.critic, state.units, units)
+            return over_minibatches(critic_step, critic, data, rows, plan, images and not known)
 
         (actor, acted), (critic, judged) = side_by_side(
             lambda: over_minibatches(actor_step, state.actor, samples, rows, plan, images), fit_critic
@@ -198,23 +200,35 @@ class PPO:
 
     @compiled
     def assess(self, policy: Policy, critic: Trained, units: Units, rollout: Transition, gamma: float) -> Any:
-        """Turn a rollout into samples for the actor and returns for the critic."""
-        steps = flattened(rollout)
+        """Turn a rollout into samples for the actor, and any hints and the returns for the critic."""
+        steps, spaces, known = flattened(rollout), policy.spaces, None
         as_acted = policy.normaliser(steps.observation)
         log_prob = policy.head.log_prob(policy.network(as_acted), steps.action, as_acted.mask)
         normaliser = policy.normaliser.updated(steps.observation)
         inputs, following = normaliser(steps.observation), normaliser(steps.next_observation)
+        if spaces.hints:
+            known, following = (
+                Inputs(spaces.hints_in(x), (), None) for x in (steps.observation, steps.next_observation)
+            )
 
         # An untrained critic starts from the constant that fits the first rollout best.
         first = steps.reward.mean() / jnp.maximum((1 - gamma * ~steps.terminated).mean(), 1e-3)
         level = jnp.where(units.std == 0, first, units.mean)
         values, next_values = (
-            level + units.std * critic.weights(x).reshape(rollout.reward.shape) for x in (inputs, following)
+            level + units.std * critic.weights(x).reshape(rollout.reward.shape) for x in (known or inputs, following)
         )
         advantage = advantages(
             rollout.reward, values, next_values, rollout.terminated, rollout.truncated, gamma, self.gae_lambda
         )
-        return normaliser, Samples(inputs, steps.action, log_prob, advantage.ravel()), (values + advantage).ravel()
+        samples = Samples(inputs, steps.action, log_prob, advantage.ravel())
+        return normaliser, samples, known, (values + advantage).ravel()
+
+
+def _critic(spaces: Spaces, architecture: Architecture, rng: np.random.Generator, borrowed: Borrowed | None) -> Network:
+    if not spaces.hints:
+        return Network(spaces, architecture, 1, rng, borrowed)
+    blind = dataclasses.replace(spaces, leaves=())
+    return Network(blind, Architecture((64, 64), "silu"), 1, rng, extra_inputs=spaces.hints)
 
 
 def actor_loss(weights: Any, samples: Samples, plan: Plan) -> tuple[jax.Array, Metrics]:

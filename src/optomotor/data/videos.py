@@ -1,15 +1,18 @@
 """The frames of a video, upright."""
 
+import contextlib
 from collections.abc import Iterator
 from fractions import Fraction
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from optomotor.data.pictures import Unreadable
 
-VIDEO_SUFFIXES = frozenset({".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".wmv"})
+VIDEO_SUFFIXES = frozenset({".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".wmv"}) | frozenset(
+    {".ts", ".mts", ".hevc", ".h264", ".h265"}
+)
 
 
 class VideoFrame(NamedTuple):
@@ -19,6 +22,19 @@ class VideoFrame(NamedTuple):
 
 
 def video_frames(path: Path) -> Iterator[VideoFrame]:
+    with opened_video(path) as (container, stream, rate):
+        for number, frame in enumerate(container.decode(stream)):
+            yield VideoFrame(upright_pixels(frame), float(number / rate) if frame.time is None else frame.time, rate)
+
+
+def upright_pixels(frame: Any) -> np.ndarray:
+    """A phone records sideways, and notes the turn."""
+    return np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
+
+
+@contextlib.contextmanager
+def opened_video(path: Path) -> Iterator[tuple[Any, Any, Fraction]]:
+    """PyAV's container, its stream of pictures, and their rate."""
     import av
 
     if not path.is_file():
@@ -28,10 +44,6 @@ def video_frames(path: Path) -> Iterator[VideoFrame]:
             if not container.streams.video:
                 raise Unreadable("it has no pictures")
             stream = container.streams.video[0]
-            rate = stream.average_rate or stream.guessed_rate or Fraction(25)
-            for number, frame in enumerate(container.decode(stream)):
-                # A phone records sideways, and notes the turn.
-                pixels = np.rot90(frame.to_ndarray(format="rgb24"), round(frame.rotation / 90))
-                yield VideoFrame(pixels, float(number / rate) if frame.time is None else frame.time, rate)
+            yield container, stream, stream.average_rate or stream.guessed_rate or Fraction(25)
     except av.FFmpegError as error:
         raise Unreadable(f"it is not a whole video ({error.strerror})") from None

@@ -37,7 +37,7 @@ def kept_in(folder: Folder | None, module: Any) -> Stack | None:
     if not folder or not folder.model.exists():
         return None
     model = load_model(folder.model, module)
-    if borrowed := borrowed_by(model):
+    if borrowed := borrowed_by(getattr(model, "policy", model)):
         return borrowed.frozen + borrowed.tuned
     stack = getattr(model, "encoder", None)
     count = sum(layer.borrowed for layer in stack.layers) if stack else 0

@@ -107,6 +107,17 @@ def precision_against_recall(curves: Sequence[Sequence[float]]) -> str:
     return _svg(axes)
 
 
+@matplotlib.rc_context(STYLE)
+def route(paths: Sequence[Any], interventions: Any) -> str:
+    """Each is a row of x and a row of y, in metres."""
+    axes = _axes("metres", "metres")
+    for path in paths:
+        axes.plot(*np.array(path, float), color=INK, linewidth=2.5, solid_capstyle="round")
+    axes.plot(*np.array(interventions, float), "o", color=colour(1), alpha=0.4, markersize=6, markeredgewidth=0)
+    axes.set_aspect("equal", "datalim")
+    return _svg(axes)
+
+
 def _series(rows: Rows, x: str, y: str) -> np.ndarray:
     return np.array([(row[x], row[y]) for row in rows if y in row], float).reshape(-1, 2).T
 

@@ -16,6 +16,7 @@ from optomotor.nets.borrowed import Borrowed
 from optomotor.runs.config import Config
 from optomotor.runs.folder import Arrays, Folder
 from optomotor.runs.model import save_policy, spaces_as_json
+from optomotor.spaces import Spaces
 from optomotor.worlds.interface import Seeds, Source, Stream
 
 USUAL_EPISODES = 100
@@ -123,7 +124,7 @@ class ControlJob:
         }
 
     def restore(self, arrays: Arrays, facts: dict[str, Any]) -> None:
-        require_same_spaces(self.source, facts["spaces"])
+        require_same_spaces(self.source, Spaces.from_dict(facts["spaces"]))
         self.record = Record(**facts["record"])
         self.state = trees.filled(self.state, trees.under("learner", arrays))
         self._best = trees.filled(self._best, trees.under("best", arrays))
@@ -151,8 +152,8 @@ class ControlJob:
         return progress >= 1 or (waited and record.check_steps + cost <= 0.6 * self.steps + allowance)
 
 
-def require_same_spaces(source: Source, saved: Any) -> None:
-    if spaces_as_json(source.spaces) != saved:
+def require_same_spaces(source: Source, saved: Spaces) -> None:
+    if source.spaces != saved:
         raise BadInput(
             f"{source.name} has other observations or actions than this run was trained with. "
             "Name the task that it was trained on, or one with the same spaces."

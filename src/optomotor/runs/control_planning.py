@@ -27,14 +27,27 @@ class Borrowing:
 
 
 def planned(config: Config, source: Source, module: Any = None, resumed: Folder | None = None) -> Plan:
-    algo = str(config.algo)
-    require_fit(algo, source.name, source.spaces)
+    require_fit(str(config.algo), source.name, source.spaces)
+    require_known(config, Hosting)
+    hosting = dataclasses.replace(settings.build(Hosting, config.settings), single=source.single)
+    config, job = learning(config, source, module, resumed)
+    config = dataclasses.replace(config, settings={**config.settings, **settings.values_of(hosting)})
+    usual = job.learner.usual_steps(source)
+    return Plan(with_budget(config, usual), job, usual, functools.partial(concluded, job))
+
+
+def require_known(config: Config, own: Any) -> None:
+    """`own` declares the settings of this kind of task."""
     if config.epochs:
-        raise BadInput(f"{source.name} is a world, so its budget is in steps or minutes, not epochs.")
-    cls = learner_class(algo)
-    groups = (cls, Hosting, Closing, *[Borrowing] * bool(config.encoder))
-    settings.refuse_unknown(config.settings, [name for each in groups for name in settings.declared(each)], algo)
-    learner = settings.build(cls, config.settings)
+        raise BadInput(f"{config.task} is not a set of images, so its budget is in steps or minutes, not epochs.")
+    groups = (learner_class(str(config.algo)), own, Closing, *[Borrowing] * bool(config.encoder))
+    known = [name for each in groups for name in settings.declared(each)]
+    settings.refuse_unknown(config.settings, known, str(config.algo))
+
+
+def learning(config: Config, source: Source, module: Any, resumed: Folder | None) -> tuple[Config, ControlJob]:
+    """The job, and the config with the learner's settings written out."""
+    learner = settings.build(learner_class(str(config.algo)), config.settings)
     if source.single and (learner := settings.with_defaults(learner, copies=1)).copies > 1:
         raise BadInput(f"Only one copy of {source.name} can exist, so copies must be 1, not {learner.copies}.")
     learner = learner.fitted(source)
@@ -47,13 +60,9 @@ def planned(config: Config, source: Source, module: Any = None, resumed: Folder 
         # A user's own module has yet to learn anything.
         lent = settings.with_defaults(lent, finetune="none" if module is None else "all")
         borrowed = _borrowed(config, source, lent.finetune, module, resumed)
-    hosting = dataclasses.replace(settings.build(Hosting, config.settings), single=source.single)
-    parts = (learner, hosting, settings.build(Closing, config.settings), lent)
+    parts = (learner, settings.build(Closing, config.settings), lent)
     chosen = {name: value for part in parts for name, value in settings.values_of(part).items()}
-    job, usual = ControlJob(source, learner, config.seed, borrowed), learner.usual_steps(source)
-    return Plan(
-        with_budget(dataclasses.replace(config, settings=chosen), usual), job, usual, functools.partial(concluded, job)
-    )
+    return dataclasses.replace(config, settings=chosen), ControlJob(source, learner, config.seed, borrowed)
 
 
 def _borrowed(config: Config, source: Source, finetune: Finetune, module: Any, resumed: Folder | None) -> Borrowed:

@@ -1,5 +1,7 @@
 """Pictures for people: boxes on an image, and many small images as one."""
 
+import base64
+import io
 import math
 from collections.abc import Iterable
 from typing import Any
@@ -37,6 +39,15 @@ def tiled(tiles: np.ndarray, columns: int) -> Image.Image:
     grid = np.pad(tiles.clip(0, 1), ((0, -count % columns), (0, 1), (0, 1), (0, 0)), constant_values=1)
     grid = grid.reshape(math.ceil(count / columns), columns, height + 1, width + 1, channels).swapaxes(1, 2)
     return as_image((255 * grid.reshape(-1, columns * (width + 1), channels)[:-1, :-1] + 0.5).astype(np.uint8))
+
+
+def gallery(title: str, caption: str, style: str, items: list[tuple[Image.Image, str]]) -> dict[str, Any]:
+    def encoded(image: Image.Image) -> str:
+        image.save(file := io.BytesIO(), "png" if style == "pixels" else "jpeg", quality=90)
+        return base64.b64encode(file.getvalue()).decode()
+
+    pictures = [{"data": encoded(image), "label": label} for image, label in items]
+    return {"title": title, "caption": caption, "style": style, "pictures": pictures}
 
 
 def signed(tiles: np.ndarray) -> np.ndarray:

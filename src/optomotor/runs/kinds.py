@@ -3,33 +3,54 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import gymnasium as gym
 
 from optomotor.control.algorithms import ALGORITHMS as ACTING
 from optomotor.errors import BadInput, suggest
 from optomotor.perception.algorithms import ALGORITHMS as SEEING
+from optomotor.runs.config import Config
+from optomotor.runs.driving.tasks import is_road, paths_of
 from optomotor.worlds import tasks
 from optomotor.worlds.builtin import WORLDS
 
+Kind = Literal["world", "images", "drive"]
+
 ARRAYS = "python:arrays"
 BUILT_IN_IMAGES = ("shapes", "shapes-boxes")
+DRIVING = ("ppo", "reinforce", "es", "imitation")
+DRIVING_METRIC = "interventions_per_km"
+LOWER_IS_BETTER = ("mse", DRIVING_METRIC)
 
 
-def is_images(task: Any) -> bool:
-    """A world's name wins over a folder of that name, which can still be given as ./name."""
-    if not isinstance(task, str):
-        return isinstance(task, os.PathLike | tuple | list | Mapping) or hasattr(task, "__array__")
-    if task.lower() in WORLDS or task in gym.registry or task.endswith(".py") or not task:
-        return False
-    return task.lower() in BUILT_IN_IMAGES or os.path.exists(os.path.expanduser(task))  # noqa: PTH110, PTH111
+def kind_of(task: Any, algo: str | None = None) -> Kind:
+    """A built-in name wins over a folder of that name, which can still be given as ./name.
+
+    A drive whose frames are files is also a set of images, for the algorithms that need no labels.
+    """
+    if isinstance(task, str) and (task.lower() in WORLDS or task in gym.registry or task.endswith(".py") or not task):
+        return "world"
+    if isinstance(task, str) and task.lower() in BUILT_IN_IMAGES:
+        return "images"
+    if is_road(task):
+        return "drive"
+    if paths := paths_of(task):
+        return "images" if algo in SEEING and SEEING[algo][1] == "mse" and _has_folders(paths[0]) else "drive"
+    if isinstance(task, str):
+        return "images" if os.path.exists(os.path.expanduser(task)) else "world"  # noqa: PTH110, PTH111
+    return "images" if isinstance(task, os.PathLike | tuple | list | Mapping) or hasattr(task, "__array__") else "world"
+
+
+def kind_of_run(config: Config) -> Kind:
+    """Of the runs that act, only one on a drive holds out a share."""
+    return "images" if config.algo in SEEING else "drive" if "holdout" in config.settings else "world"
 
 
 def task_name(task: Any) -> str:
-    if isinstance(task, os.PathLike):
-        return str(Path(task))
-    return ARRAYS if not isinstance(task, str) and is_images(task) else tasks.task_name(task)
+    if isinstance(task, str | os.PathLike):
+        return task if isinstance(task, str) else str(Path(task))
+    return {"images": lambda _: ARRAYS, "drive": _joined, "world": tasks.task_name}[kind_of(task)](task)
 
 
 def known_algorithm(name: str) -> str:
@@ -39,9 +60,15 @@ def known_algorithm(name: str) -> str:
     return name.lower()
 
 
-def sees(algo: str | None) -> bool:
-    return algo in SEEING
+def metric_of(config: Config) -> str:
+    if config.algo in SEEING:
+        return SEEING[config.algo][1]
+    return DRIVING_METRIC if kind_of_run(config) == "drive" else "return"
 
 
-def metric_of(algo: str | None) -> str:
-    return SEEING[algo][1] if algo in SEEING else "return"
+def _has_folders(path: Path) -> bool:
+    return path.is_dir() and any(each.is_dir() for each in path.iterdir())
+
+
+def _joined(paths: Any) -> str:
+    return ",".join(map(os.fspath, paths))

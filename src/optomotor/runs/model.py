@@ -76,8 +76,8 @@ def borrowed_by(policy: Any) -> Borrowed | None:
     return Borrowed(frozen, policy.network.encoders[0].stack) if frozen else None
 
 
-def save_policy(path: Path, policy: Any) -> None:
-    facts = {"kind": "table", "spaces": spaces_as_json(policy.spaces)}
+def save_policy(path: Path, policy: Any, **more: Any) -> None:
+    facts = {"kind": "table", "spaces": spaces_as_json(policy.spaces), **more}
     if isinstance(policy, Policy):
         head = "duelling" if getattr(policy.head, "duelling", False) else type(policy.head).__name__.lower()
         facts |= {
@@ -91,7 +91,7 @@ def save_policy(path: Path, policy: Any) -> None:
 
 
 def load_model(path: Path, module: Any = None) -> Any:
-    """A policy, a table, or a network that sees. `module` is the user's own encoder, if it had one."""
+    """A policy, a table, a driver, or a network that sees. `module` is the user's own encoder, if it had one."""
     if not path.exists():
         raise BadInput(f"There is no {path}. If the run was stopped early: optomotor resume {path.parent}")
     arrays, facts = read_arrays(path)
@@ -113,4 +113,9 @@ def load_model(path: Path, module: Any = None) -> Any:
         borrowed = Borrowed(*parts) if parts else None
         network = Network(spaces, architecture, len(arrays["network.output.bias"]), np.random.default_rng(0), borrowed)
         head = HEADS[facts["head"]](spaces.actions)
-        return trees.filled(Policy(Normaliser.blank(spaces, borrowed), network, head), arrays)
+        policy = trees.filled(Policy(Normaliser.blank(spaces, borrowed), network, head), arrays)
+        if "driver" in facts:
+            from optomotor.runs.driving.model import Driver
+
+            return Driver.restored(policy, facts["driver"])
+        return policy

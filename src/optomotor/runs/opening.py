@@ -13,6 +13,7 @@ from optomotor.control.algorithms import DEFAULT
 from optomotor.errors import BadInput
 from optomotor.runs import kinds
 from optomotor.runs.config import Config
+from optomotor.runs.driving import tasks as drives
 from optomotor.runs.folder import Folder, read_json
 from optomotor.runs.progress import say
 from optomotor.worlds.interface import Source
@@ -20,21 +21,27 @@ from optomotor.worlds.tasks import Hosting, Task, is_users_code, open_source
 
 if TYPE_CHECKING:
     from optomotor.data.collection import Collection
+    from optomotor.runs.driving.model import Driver
+    from optomotor.runs.driving.proving import Ground
     from optomotor.runs.training import Plan
 
 
-def saved_task(config: Config, folder: Folder | None = None) -> str:
-    """Images are looked for where the run found them, and then from the current folder."""
-    task = str(config.task)
+def saved_task(config: Config, folder: Folder | None = None) -> Task:
+    """Images and drives are looked for where the run found them, and then from the current folder."""
+    task, kind = str(config.task), kinds.kind_of_run(config)
     if task == kinds.ARRAYS:
         raise BadInput("The run's images were arrays, which it does not keep. Pass them again as the task.")
-    if folder and kinds.sees(config.algo):
-        root = (read_json(folder.splits) or {}).get("root")
+    if folder and kind != "world":
+        memory = read_json(folder.splits) or {}
+        root = memory.get("root") or memory.get("roots")
         for place in (root, task):
-            if isinstance(place, str) and kinds.is_images(place):
+            if place and kinds.kind_of(place, config.algo) == kind:
                 return place
-        raise BadInput(f"The run's images are no longer at {root or task}. Name their new place as TASK.")
-    if is_users_code(task) and not kinds.is_images(task):
+        what = "images are" if kind == "images" else "drive is"
+        raise BadInput(
+            f"The run's {what} no longer at {root if kind == 'images' and root else task}. Name the new place as TASK."
+        )
+    if is_users_code(task) and kinds.kind_of(task) == "world":
         raise BadInput(
             f"The task {task} is code, and a run folder or config never runs code by itself. "
             "If you trust it, name it again as TASK."
@@ -44,13 +51,22 @@ def saved_task(config: Config, folder: Folder | None = None) -> str:
 
 @contextlib.contextmanager
 def planned(
-    task: Task, images: bool, config: Config, module: Any, resumed: Folder | None, quiet: bool
+    task: Task, kind: kinds.Kind, config: Config, module: Any, resumed: Folder | None, quiet: bool
 ) -> Iterator["Plan"]:
-    if images:
+    told = functools.partial(say, quiet=quiet)
+    if kind == "images":
         with _images(task) as found:
             from optomotor.runs.vision import planning
 
-            yield planning.planned(config, found, module, resumed, functools.partial(say, quiet=quiet))
+            yield planning.planned(config, found, module, resumed, told)
+    elif kind == "drive":
+        if config.algo not in (None, *kinds.DRIVING):
+            raise BadInput(f"{config.algo} cannot learn from a drive. These can: {', '.join(kinds.DRIVING)}.")
+        opened = drives.opened(task, config.env)
+        with _compiling():
+            from optomotor.runs.driving import planning as driving
+
+            yield driving.planned(config, opened, module, resumed, told)
     else:
         with world(task, config) as source:
             from optomotor.runs import control_planning
@@ -65,11 +81,8 @@ def world(task: Task, config: Config) -> Iterator[Source]:
     hosting = settings.with_defaults(
         settings.build(Hosting, config.settings), single=config.settings.get("copies") == 1
     )
-    with contextlib.closing(open_source(task, config.env, hosting)) as source:
-        from optomotor.compiling import persistent_cache
-
-        with persistent_cache():
-            yield source
+    with contextlib.closing(open_source(task, config.env, hosting)) as source, _compiling():
+        yield source
 
 
 @contextlib.contextmanager
@@ -83,11 +96,35 @@ def model_in_world(
     config = config.overridden(changes, seed=seed)
     with world(saved_task(config) if task is None else task, config) as source:
         from optomotor.runs.control_job import require_same_spaces
-        from optomotor.runs.model import load_model, spaces_as_json
+        from optomotor.runs.model import load_model
 
         policy = load_model(folder.model, module)
-        require_same_spaces(source, spaces_as_json(policy.spaces))
+        require_same_spaces(source, policy.spaces)
         yield config, policy, source
+
+
+@contextlib.contextmanager
+def model_on_ground(
+    folder: Folder, task: Task, seed: int | None, changes: Mapping[str, Any] | None, module: Any
+) -> Iterator[tuple[Config, "Driver", "Ground", str]]:
+    """The run's own env.* settings hold for its own drive, and not for another."""
+    config, asked = folder.read_config(), Config().overridden(changes)
+    settings.refuse_unknown(asked.settings, ["stretch"], "Scoring a driver")
+    roots = (read_json(folder.splits) or {}).get("roots") or []
+    named = [path.resolve() for path in drives.paths_of(task)]
+    own = (
+        task is None or kinds.task_name(task) == config.task or (named and named == [Path(r).resolve() for r in roots])
+    )
+    opened = drives.opened(
+        saved_task(config, folder) if task is None else task, {**(config.env if own else {}), **asked.env}
+    )
+    config = config.overridden(seed=seed, task=None if task is None else kinds.task_name(task))
+    with _compiling():
+        from optomotor.runs.driving.results import Choosing, ground_for
+        from optomotor.runs.model import load_model
+
+        driver = load_model(folder.model, module)
+        yield config, driver, *ground_for(folder, config, driver, opened, settings.build(Choosing, asked.settings))
 
 
 @contextlib.contextmanager
@@ -103,8 +140,11 @@ def _images(task: Task) -> Iterator["Collection"]:
     from optomotor.data.finding import collect
 
     found = collect(str(Path(task)) if isinstance(task, os.PathLike) else task)
+    with _compiling():
+        yield found
 
+
+def _compiling() -> contextlib.AbstractContextManager[None]:
     from optomotor.compiling import persistent_cache
 
-    with persistent_cache():
-        yield found
+    return persistent_cache()

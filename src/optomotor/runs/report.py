@@ -4,7 +4,7 @@ import base64
 import dataclasses
 import json
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from optomotor.runs.config import Config
 from optomotor.runs.drawing import colour
 from optomotor.runs.folder import Folder, damaged_if_unreadable, read_json, write_text
 from optomotor.runs.insight import insights
-from optomotor.runs.kinds import metric_of, sees
+from optomotor.runs.kinds import kind_of_run, metric_of
 from optomotor.runs.progress import figure
 
 
@@ -37,7 +37,9 @@ class Recorded:
             rows = [{name: float(row[name]) for name in {"steps", "seconds", *row}} for row in rows]
         with damaged_if_unreadable(folder.result):
             if result is not None:
-                numbers = ("steps", "seconds", *(() if sees(config.algo) else ("score", "standard_error", "episodes")))
+                numbers = ["steps", "seconds"] + ["score", "standard_error", "episodes"] * (
+                    kind_of_run(config) == "world"
+                )
                 result |= {name: float(result[name]) for name in numbers}
                 result["score"] = None if result["score"] is None else float(result["score"])
                 result["returns"] = [float(value) for value in result.get("returns", ())]
@@ -65,7 +67,7 @@ def write_report(path: Path, folders: Sequence[Folder]) -> None:
     runs = [Recorded.read(folder) for folder in folders]
     by_task: dict[Any, dict[str, list[Recorded]]] = defaultdict(lambda: defaultdict(list))
     for run in runs:
-        by_task[run.config.task, metric_of(run.config.algo)][json.dumps(run.choices, sort_keys=True)].append(run)
+        by_task[run.config.task, metric_of(run.config)][json.dumps(run.choices, sort_keys=True)].append(run)
     pages = jinja2.Environment(
         loader=jinja2.PackageLoader("optomotor.runs", ""),
         autoescape=True,
@@ -76,7 +78,8 @@ def write_report(path: Path, folders: Sequence[Folder]) -> None:
     sections = [_section(task, metric, list(groups.values())) for (task, metric), groups in by_task.items()]
     only = runs[0] if len(runs) == 1 else None
     with damaged_if_unreadable(folders[0].path):
-        own = {} if not only else _of_images(only) if sees(only.config.algo) else insights(only.folder)
+        kind = only and kind_of_run(only.config)
+        own = {"kind": kind, **_OWN[kind](only)} if only and kind else {}
         page = pages.get_template("report.html").render(sections=sections, only=only, **own, count=len(runs))
     write_text(path, page)
 
@@ -92,6 +95,25 @@ def _of_images(run: Recorded) -> dict[str, Any]:
         "precision": curves and charts.precision_against_recall([each["curve"] for each in curves]),
         "legend": [{"label": each["name"], "colour": colour(index)} for index, each in enumerate(curves)],
     }
+
+
+def _of_drive(run: Recorded) -> dict[str, Any]:
+    exhibits = read_json(run.folder.exhibits) or {}
+    learnt = "loss" if run.config.algo == "imitation" else "return"
+    return {
+        "exhibits": exhibits,
+        "loss": learnt == "loss" and charts.logarithmic(run.rows, ["loss"], "loss"),
+        "survival": learnt == "return"
+        and charts.curves([[[{**row, "check": np.nan} for row in run.rows]]], "steps", learnt),
+        "map": "map" in exhibits and charts.route(**exhibits["map"]),
+    }
+
+
+_OWN: dict[str, Callable[[Recorded], dict[str, Any]]] = {
+    "world": lambda run: insights(run.folder),
+    "images": _of_images,
+    "drive": _of_drive,
+}
 
 
 def _section(task: str, metric: str, groups: list[list[Recorded]]) -> dict[str, Any]:

@@ -6,6 +6,7 @@ import math
 from collections.abc import Hashable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -34,19 +35,32 @@ class Batch(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Dynamics:
-    """A world's functions, batched. Equal worlds share compiled code."""
+class Fixed:
+    """A world as a constant of the compiled code. Equal worlds share that code."""
 
     world: World = dataclasses.field(compare=False)
     identity: Hashable
-    spaces: Spaces
-    max_steps: int
 
-    @functools.partial(compiled, static=("self",))
+
+jax.tree_util.register_static(Fixed)
+
+
+class Dynamics(eqx.Module):
+    """A world's functions, batched."""
+
+    held: Fixed | World
+    spaces: Spaces = eqx.field(static=True)
+    max_steps: int = eqx.field(static=True)
+
+    @property
+    def world(self) -> World:
+        return self.held.world if isinstance(self.held, Fixed) else self.held
+
+    @compiled
     def start(self, seeds: jax.Array) -> Batch:
         return self._fresh(jax.vmap(_key)(seeds))
 
-    @functools.partial(compiled, static=("self",))
+    @compiled
     def rollout(self, batch: Batch, actor: Actor, noise: jax.Array) -> tuple[Batch, tuple[Transition, Any]]:
         """Also gives the first copy's states, so that filming needs nothing more compiled."""
 
@@ -88,6 +102,8 @@ class Dynamics:
         if self.spaces.frames > 1:
             earlier = before[0] if before else jnp.zeros(*self.spaces.layout[0][::-1])
             parts = [jnp.concatenate([earlier[1:], parts[0][None]])]
+        if self.spaces.hints:
+            parts.append(self.world.hints(state))
         if self.spaces.masked:
             parts.append(self.world.action_mask(state))
         layout = zip(parts, self.spaces.layout, strict=True)
@@ -141,10 +157,17 @@ class CompiledSource:
         self.name, self.world, self.max_steps = name, world, max_steps or world.max_steps
         self.notes: dict[str, Any] = {}
         try:
-            mask = jax.eval_shape(lambda: world.action_mask(world.reset(jax.random.key(0))))
-            self.spaces = _spaces(world, mask is not None)
+            state = jax.eval_shape(lambda: world.reset(jax.random.key(0)))
+            mask, hints = jax.eval_shape(
+                lambda state: (world.action_mask(state), world.hints(state) if world.traced else None), state
+            )
+            self.spaces = dataclasses.replace(
+                _spaces(world, mask is not None), hints=0 if hints is None else hints.size
+            )
             self.action_names, self.map = world.action_names, world.map()
-            self._dynamics = Dynamics(world, _identity(world), self.spaces, self.max_steps)
+            self._dynamics = Dynamics(
+                world if world.traced else Fixed(world, _identity(world)), self.spaces, self.max_steps
+            )
             if not type(world).__module__.startswith("optomotor."):
                 self._trace()
         except BadInput:

@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable
-from typing import Any
+from typing import Any, ClassVar
 
 import gymnasium as gym
 import numpy as np
@@ -22,6 +22,8 @@ class World(abc.ABC):
     """The policy sees this many of the latest observations at once. They must be single images."""
     frames_per_second: float = 30.0
     action_names: tuple[str, ...] = ()
+    traced: ClassVar[bool] = False
+    """The world is a pytree of large arrays, which are to be inputs of the compiled code and not constants in it."""
 
     @property
     @abc.abstractmethod
@@ -45,6 +47,10 @@ class World(abc.ABC):
 
     def action_mask(self, state: Any) -> Any:
         """Optional: a flag for each discrete action, true where it is allowed."""
+        return None
+
+    def hints(self, state: Any) -> Any:
+        """A driving simulator's own: a vector that learners may use and no policy sees, the human's action first."""
         return None
 
     def lives(self, state: Any) -> Any:

@@ -1,7 +1,5 @@
 """What the report shows of a network that sees. It is kept in the run folder, so a report needs no images at hand."""
 
-import base64
-import io
 from collections.abc import Iterator
 from typing import Any
 
@@ -17,7 +15,7 @@ from optomotor.perception.autoencoder import Coder
 from optomotor.perception.classifier import Classifier
 from optomotor.perception.detector.boxes import iou
 from optomotor.perception.detector.network import Detector, Found, tapped
-from optomotor.runs.drawing import colour, signed, tiled, with_boxes
+from optomotor.runs.drawing import colour, gallery, signed, tiled, with_boxes
 from optomotor.runs.vision.models import SURE
 from optomotor.runs.vision.saving import Network
 
@@ -44,15 +42,6 @@ def of(network: Network, data: Dataset, evidence: Any, noise: float) -> dict[str
     return shown
 
 
-def _gallery(title: str, caption: str, style: str, items: list[tuple[Image.Image, str]]) -> Gallery:
-    def encoded(image: Image.Image) -> str:
-        image.save(file := io.BytesIO(), "png" if style == "pixels" else "jpeg", quality=90)
-        return base64.b64encode(file.getvalue()).decode()
-
-    pictures = [{"data": encoded(image), "label": label} for image, label in items]
-    return {"title": title, "caption": caption, "style": style, "pictures": pictures}
-
-
 def _confusion(classes: tuple[str, ...], labels: np.ndarray, guesses: np.ndarray) -> dict[str, Any]:
     """Of many classes, those that are in the most mistakes."""
     wrong = labels != guesses
@@ -70,7 +59,7 @@ def _mistakes(classes: tuple[str, ...], test: Part, chances: np.ndarray) -> Gall
         small = image.resize((128, max(1, 128 * image.height // image.width)), Image.Resampling.BICUBIC)
         items.append((small, f"{verdict}\n{test.name(row)}"))
     caption = "The test images whose true class it thought least likely. Some may be wrongly labelled."
-    return _gallery("The worst mistakes", caption if items else "It made none on the test images.", "small", items)
+    return gallery("The worst mistakes", caption if items else "It made none on the test images.", "small", items)
 
 
 def _reconstructions(coder: Coder, part: Part, noise: float) -> Gallery:
@@ -79,7 +68,7 @@ def _reconstructions(coder: Coder, part: Part, noise: float) -> Gallery:
     made = np.concatenate([images for _, images, _ in coder.reconstructions(rows[-1])])
     caption = f"From the top: the image, {'with a share of it masked, ' * bool(noise)}and what is made from its code."
     picture = tiled(np.concatenate([*(row / 255 for row in rows), made]), len(clean))
-    return _gallery("Reconstructions", caption, "pixels", [(picture, "")])
+    return gallery("Reconstructions", caption, "pixels", [(picture, "")])
 
 
 def _filters(encoder: Stack) -> Iterator[Gallery]:
@@ -89,7 +78,7 @@ def _filters(encoder: Stack) -> Iterator[Gallery]:
             weight = np.moveaxis(np.asarray(encoder.weights[place]["weight"]), -1, 0)[:64]
             tiles = signed(weight.reshape(-1, *shape) if layer.kind == "dense" else weight)
             picture = tiled(tiles, 16 if layer.kind == "dense" else 32)
-            yield _gallery(
+            yield gallery(
                 "The first layer's filters", "Light is positive, and dark negative.", "pixels", [(picture, "")]
             )
 
@@ -103,9 +92,7 @@ def _feature_maps(encoder: Stack, image: np.ndarray) -> Iterator[Gallery]:
             seen = as_array(as_image(image[0]).convert("L").resize(tiles.shape[2:0:-1])) / 255
             label = f"{len(tiles)} of {maps.shape[3]} maps of {maps.shape[1]}×{maps.shape[2]}"
             items.append((tiled(np.concatenate([seen[None], tiles]), 16), label))
-        yield _gallery(
-            "Feature maps", "A training image on the left, and what each depth makes of it.", "pixels", items
-        )
+        yield gallery("Feature maps", "A training image on the left, and what each depth makes of it.", "pixels", items)
 
 
 def _scenes(classes: tuple[str, ...], test: Part, found: list[Found]) -> Iterator[Gallery]:
@@ -130,7 +117,7 @@ def _scenes(classes: tuple[str, ...], test: Part, found: list[Found]) -> Iterato
         proposals = [(box, "#ffd43b", "") for box in found[row].proposals[found[row].objectness > 0][:40]]
         items.append((scene(row, proposals, True), f"The best {len(proposals)} proposals\n{test.name(row)}"))
         items.append((scene(row, verdicts(found[row], found[row].scores >= SURE)), "The final boxes"))
-    yield _gallery(
+    yield gallery(
         "Proposals and final boxes", f"On test images. Final boxes have a score of {SURE} or more.", "scenes", items
     )
 
@@ -141,7 +128,7 @@ def _scenes(classes: tuple[str, ...], test: Part, found: list[Found]) -> Iterato
         if boxes := boxes + verdicts(found[row], false, "#7048e8"):
             items.append((scene(row, boxes), f"{len(missed)} missed, {len(false)} false\n{test.name(row)}"))
     caption = "Red objects were missed. Violet boxes match no labelled object, and may be ones that the labels lack."
-    yield _gallery("The worst misses", caption if items else "There were none on the test images.", "scenes", items)
+    yield gallery("The worst misses", caption if items else "There were none on the test images.", "scenes", items)
 
 
 def _faults(found: Found, truth: Boxes) -> tuple[np.ndarray, np.ndarray]:

@@ -13,7 +13,7 @@ from optomotor.machine import in_parallel
 from optomotor.perception.autoencoder import Coder
 from optomotor.perception.classifier import Classifier
 from optomotor.perception.detector.network import Detector
-from optomotor.perception.features import through
+from optomotor.perception.features import batch_size_for, through
 from optomotor.runs.vision.saving import Network
 
 SURE = 0.5
@@ -22,6 +22,7 @@ SURE = 0.5
 class ImageModel(abc.ABC):
     def __init__(self, network: Any) -> None:
         self.network = jax.device_put(network)
+        self.batch = max(batch_size_for(network.encoder), 16)
 
     def encode(self, images: Any) -> np.ndarray:
         """The features that the network's last layers work from, as one vector for each image."""

@@ -16,10 +16,8 @@ from optomotor.data.pictures import SUFFIXES, Header, Picture, Unreadable, uprig
 from optomotor.data.videos import VIDEO_SUFFIXES, video_frames
 from optomotor.errors import BadInput
 from optomotor.machine import in_parallel
-from optomotor.perception.features import batch_size_for
 from optomotor.runs.drawing import colour, with_boxes
 from optomotor.runs.folder import replacing
-from optomotor.runs.vision.models import ImageModel
 
 
 class Shot(NamedTuple):
@@ -32,8 +30,8 @@ class Shot(NamedTuple):
     framed: tuple[np.ndarray, Header] | None = None
 
 
-def answered(model: ImageModel, files: Iterable[str], min_score: float, keep_pictures: bool) -> Iterator[Shot]:
-    """In the order given. What cannot be read has an error in its line."""
+def answered(model: Any, files: Iterable[str], min_score: float, keep_pictures: bool) -> Iterator[Shot]:
+    """For an `ImageModel` or a `DriverModel`, in the order given. What cannot be read has an error in its line."""
 
     def read(shot: Shot) -> Shot:
         try:
@@ -42,7 +40,7 @@ def answered(model: ImageModel, files: Iterable[str], min_score: float, keep_pic
         except Unreadable as reason:
             return Shot({**shot.line, "error": str(reason)})
 
-    size = min(max(batch_size_for(model.network.encoder), 16), 16 if keep_pictures else 256)
+    size = min(model.batch, 16 if keep_pictures else 256)
     shots = in_parallel(read, itertools.chain.from_iterable(map(_shots, files)), min(size, 32))
     while batch := list(itertools.islice(shots, size)):
         if good := [shot for shot in batch if shot.framed]:

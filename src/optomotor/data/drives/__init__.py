@@ -1,0 +1,1 @@
+"""Recorded drives: files in; frames, a camera and the route out."""

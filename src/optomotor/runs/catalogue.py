@@ -1,0 +1,43 @@
+"""What `list` shows: the tasks, the algorithms and their settings."""
+
+from typing import Any
+
+import gymnasium as gym
+
+from optomotor import settings
+from optomotor.control.algorithms import learner_class
+from optomotor.data.drives.camera import Calibration
+from optomotor.data.shapes import BUILT_IN
+from optomotor.data.splits import Splitting
+from optomotor.runs import kinds
+from optomotor.runs.control_planning import Borrowing, Closing
+from optomotor.runs.driving.planning import Driving
+from optomotor.runs.driving.tasks import ROAD
+from optomotor.runs.vision import planning
+from optomotor.worlds.builtin import WORLDS, world_class
+from optomotor.worlds.driving.road import Road
+from optomotor.worlds.tasks import Hosting
+
+
+def catalogue() -> dict[str, Any]:
+    calibration = [{**each, "name": f"env.{each['name']}"} for each in settings.describe(Calibration)]
+    return {
+        "tasks": {name: _entry(world_class(name)) for name in WORLDS}
+        | {ROAD: _entry(Road)}
+        | {name: {"about": draw.__doc__, "settings": []} for name, draw in BUILT_IN.items()},
+        "gymnasium": [name for name, spec in gym.registry.items() if _is_listed(spec)],
+        "algorithms": {name: _entry(learner_class(name)) for name in kinds.ACTING}
+        | {name: _entry(planning.learner_class(name)) for name in kinds.SEEING},
+        "settings": [each for group in (Hosting, Closing, Borrowing) for each in settings.describe(group)],
+        "image_settings": settings.describe(planning.Framing) + settings.describe(Splitting),
+        "drive_settings": settings.describe(Driving) + calibration,
+    }
+
+
+def _entry(cls: Any) -> dict[str, Any]:
+    return {"about": cls.__doc__, "settings": settings.describe(cls)}
+
+
+def _is_listed(spec: Any) -> bool:
+    newest = f"{spec.name}-v{(spec.version or 0) + 1}" not in gym.registry
+    return newest and isinstance(spec.entry_point, str) and not spec.namespace

@@ -1,0 +1,95 @@
+"""Fit a request to a drive: its parts, the window, the simulator and the learner's settings."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from optomotor import settings
+from optomotor.errors import BadInput
+from optomotor.runs import control_planning
+from optomotor.runs.config import Config
+from optomotor.runs.driving import proving, results
+from optomotor.runs.driving.job import DrivingJob
+from optomotor.runs.driving.model import LARGEST_VIEW
+from optomotor.runs.driving.proving import Ground, Proving
+from optomotor.runs.folder import Folder, read_json
+from optomotor.runs.kinds import DRIVING
+from optomotor.runs.training import Plan, with_budget
+from optomotor.settings import setting
+from optomotor.worlds.compiled import CompiledSource
+from optomotor.worlds.driving.road import Road
+from optomotor.worlds.driving.window import Window
+
+USUAL_STEPS = 1_500_000
+LEARNERS: dict[str, dict[str, Any]] = {
+    # Views are cheaper than updates, so each is used once. The critic knows the pose, so it can be trusted early.
+    "ppo": {"copies": 128, "horizon": 8, "epochs": 1, "batch_size": 128, "hidden": (64,), "std": 0.3, "max_kl": 0.1}
+    | {"learning_rate": 1e-3, "critic_learning_rate": 3e-3, "gamma": 0.95, "gae_lambda": 0.6, "least_spread": 0.25},
+    "reinforce": {
+        "copies": 16,
+        "hidden": (64,),
+        "std": 0.25,
+        "gamma": 0.9,
+        "activation": "relu",
+        "learning_rate": 1e-3,
+    },
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Driving:
+    holdout: float = setting(0.2, "The share at the end of each drive that is kept for the score.", 0, 0.9)
+    validation: float = setting(None, "The share before it for checks: 0.1 with a target, and else 0.", 0, 0.9)
+    rows: int = setting(32, "The height of the policy's view.", 20, LARGEST_VIEW)
+    columns: int = setting(48, "The width of the policy's view.", 20, LARGEST_VIEW)
+
+
+def planned(config: Config, task: Any, module: Any, resumed: Folder | None, say: Callable[[str], None]) -> Plan:
+    """`task` is what `tasks.opened` gives."""
+    algo = config.algo or DRIVING[0]
+    asked = settings.build(Driving, config.settings)
+    asked = settings.with_defaults(asked, validation=0.1 * (config.target is not None))
+    if asked.holdout + asked.validation > 0.95:
+        raise BadInput("holdout and validation leave nothing to train on.")
+    own = {name: value for name, value in config.settings.items() if name not in settings.declared(Driving)}
+    config = dataclasses.replace(config, algo=algo, settings=LEARNERS.get(algo, {}) | own)
+    control_planning.require_known(config, Driving)
+
+    drives = [task.recording(config.seed)] if isinstance(task, Road) else task
+    memory = _memory(drives, task)
+    if resumed and (read_json(resumed.splits) or memory)["drives"] != memory["drives"]:
+        raise BadInput(
+            f"{resumed.path} was trained on another drive, or on other telemetry, and resumes on that alone."
+        )
+    for drive in drives:
+        for name, value in drive.assumed.items():
+            say(f"{drive.name}: {name} is not given, so it is taken to be {value:g}. See: optomotor watch {drive.name}")
+    spacing = max(np.percentile(np.diff(s.thinned(0.1, 0.4).distances), 90) for d in drives for s in d.stretches)
+    window = Window.fitted([drive.camera for drive in drives], spacing, asked.rows, asked.columns)
+    parts = proving.parts_of(task, drives, asked.holdout, asked.validation)
+    training = Ground.recorded(window, parts["training"], _sharpest(window, parts["training"]))
+    grounds = Proving(task, parts, training, config.seed)
+
+    lane = dataclasses.replace(training.lane, following=algo == "imitation")
+    config, learning = control_planning.learning(config, CompiledSource(str(config.task), lane), module, resumed)
+    config = dataclasses.replace(config, settings={**config.settings, **settings.values_of(asked)})
+    job = DrivingJob(learning, grounds)
+    usual = learning.learner.usual_steps(learning.source) if algo == "imitation" else USUAL_STEPS
+    return Plan(with_budget(config, usual), job, usual, functools.partial(results.concluded, job), memory)
+
+
+def _memory(drives: Sequence[Any], task: Any) -> dict[str, Any]:
+    roots = [] if isinstance(task, Road) else [str(Path(drive.name).absolute()) for drive in drives]
+    return {"roots": roots, "drives": [drive.fingerprint for drive in drives]}
+
+
+def _sharpest(window: Window, drives: Sequence[Any]) -> float:
+    """The human's sharpest turn, and enough more to come back from the widest angle that the camera allows."""
+    human = np.concatenate([s.curvatures(s.distances) for drive in drives for s in drive.stretches])
+    angle = window.farthest([drive.camera for drive in drives], "turned", math.pi / 4)
+    return round(float(np.percentile(np.abs(human), 99.5)) + min(0.14, max(0.4 * angle, 0.02)), 4)

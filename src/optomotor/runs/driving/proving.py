@@ -1,0 +1,92 @@
+"""Where a driver is trained, checked and scored: parts of the drives, or new roads that are drawn exactly."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from optomotor.data.drives.drive import Drive
+from optomotor.data.drives.route import SHORTEST_STRETCH, Stretch
+from optomotor.errors import BadInput
+from optomotor.worlds.driving.course import Course
+from optomotor.worlds.driving.lane import Lane, Limits
+from optomotor.worlds.driving.passes import LONGEST_PASS, LOST
+from optomotor.worlds.driving.recorded import Recorded
+from optomotor.worlds.driving.road import CAMERA, Road
+from optomotor.worlds.driving.window import Pose, Window
+from optomotor.worlds.interface import Stream
+
+NEW_ROADS = 12
+
+
+@dataclasses.dataclass(frozen=True)
+class Ground:
+    lane: Lane
+    stretches: Sequence[Stretch]
+    drives: Sequence[Drive]
+    """That each stretch belongs to. New roads have none."""
+
+    @staticmethod
+    def recorded(window: Window, drives: Sequence[Drive], sharpest: float) -> "Ground":
+        scene, cameras = Recorded.of(window, drives), [drive.camera for drive in drives]
+        stretches = [stretch for drive in drives for stretch in drive.stretches]
+        limits = Limits(window.farthest(cameras, "left", LOST), scene.widest_angle(cameras), sharpest)
+        lane = Lane(scene, jax.device_put(Course.of(stretches)), limits)
+        return Ground(lane, stretches, [drive for drive in drives for _ in drive.stretches])
+
+    @staticmethod
+    def exact(window: Window, road: Road, rng: np.random.Generator, sharpest: float) -> "Ground":
+        if not window.is_filled(CAMERA, Pose()):
+            raise BadInput("The camera of road does not cover the policy's window.")
+        stretches, scene = road.exact(rng, window, NEW_ROADS, LONGEST_PASS)
+        lane = Lane(scene, jax.device_put(Course.of(stretches)), Limits(LOST, math.pi / 4, sharpest))
+        return Ground(lane, stretches, ())
+
+
+def parts_of(task: Any, drives: Sequence[Drive], holdout: float, validation: float) -> dict[str, list[Drive]]:
+    """Each drive is cut into training, validation and test, in that order. New roads need nothing held out."""
+    if isinstance(task, Road):
+        return {"training": list(drives)}
+    edges, parts = (0.0, 1 - holdout - validation, 1 - holdout, 1.0), {}
+    for name, start, end in zip(("training", "validation", "test"), edges, edges[1:], strict=False):
+        if end > start + 1e-9:
+            parts[name] = [part for drive in drives if (part := drive.part(start, end)).stretches]
+            if sum(part.length for part in parts[name]) < SHORTEST_STRETCH / 2:
+                raise BadInput(
+                    f"The drive is {sum(drive.length for drive in drives):,.0f} m long, which leaves too little for "
+                    f"{name}. Record more, or set holdout=0 and validation=0."
+                )
+    return parts
+
+
+@dataclasses.dataclass(frozen=True)
+class Proving:
+    """A run's grounds. Each is made when it is first needed."""
+
+    task: Any
+    parts: Mapping[str, Sequence[Drive]]
+    training: Ground
+    seed: int
+
+    @functools.cached_property
+    def checks(self) -> Ground:
+        """With no validation stretch, checks are fresh passes over the training one."""
+        return self._ground("validation", Stream.CHECKS) or self.training
+
+    @functools.cached_property
+    def test(self) -> Ground | None:
+        return self._ground("test", Stream.SCORING)
+
+    def _ground(self, name: str, stream: Stream) -> Ground | None:
+        window, sharpest = self.training.lane.scene.window, self.training.lane.limits.curvature
+        if isinstance(self.task, Road):
+            return Ground.exact(window, self.task, rng_for(self.seed, stream), sharpest)
+        return Ground.recorded(window, self.parts[name], sharpest) if name in self.parts else None
+
+
+def rng_for(seed: int, stream: Stream, number: int = 0) -> np.random.Generator:
+    return np.random.default_rng([seed, 3, stream, number])

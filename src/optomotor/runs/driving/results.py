@@ -1,0 +1,126 @@
+"""A driver's score, at the end of a run or from `eval`."""
+
+import dataclasses
+import json
+import math
+from typing import Any, Literal
+
+import numpy as np
+
+from optomotor import settings
+from optomotor.control.scoring import standard_error
+from optomotor.errors import BadInput
+from optomotor.runs.config import Config
+from optomotor.runs.control_result import Closing
+from optomotor.runs.driving import exhibits, films, proving
+from optomotor.runs.driving.job import SCORE_METRES, DrivingJob
+from optomotor.runs.driving.model import Driver
+from optomotor.runs.driving.proving import Ground, rng_for
+from optomotor.runs.folder import Folder, read_json, write_text
+from optomotor.runs.kinds import DRIVING_METRIC
+from optomotor.runs.loop import Loop
+from optomotor.settings import setting
+from optomotor.worlds.driving import passes
+from optomotor.worlds.driving.road import Road
+from optomotor.worlds.driving.window import LANE
+from optomotor.worlds.interface import Stream
+
+RECOVERY_TRIALS = 96
+CLIP_STEPS = 250
+
+
+@dataclasses.dataclass(frozen=True)
+class Choosing:
+    stretch: Literal["test", "validation", "training", "all"] | None = setting(
+        None, "Of the run's own drive: the part to drive. By default the test stretch, or all if there is none."
+    )
+
+
+def concluded(job: DrivingJob, loop: Loop, folder: Folder) -> dict[str, Any]:
+    """The last policy is the model, so no stretch has had a say in it."""
+    closing, grounds, driver = settings.build(Closing, loop.config.settings), job.grounds, job.driver
+    job.save_model(folder)
+    trained, steps = scored(grounds.training, driver, grounds.seed, closing.episodes, recovering=not grounds.test)
+    result: dict[str, Any] = {"metric": DRIVING_METRIC, "score": None}
+    if grounds.test:
+        result, steps = scored(grounds.test, driver, grounds.seed, closing.episodes)
+        result["stretch"] = "new roads" if isinstance(grounds.task, Road) else "test"
+    if "validation" in grounds.parts or isinstance(grounds.task, Road):
+        rng = rng_for(grounds.seed, Stream.CHECKS)
+        result["validation"] = passes.driven(grounds.checks.lane, driver.policy, rng, SCORE_METRES).interventions_per_km
+    shown = grounds.test or grounds.training
+    write_text(folder.exhibits, json.dumps(exhibits.of(shown, driver, steps)))
+    if closing.video:
+        films.of_policy(folder.clip, shown, driver, grounds.seed, CLIP_STEPS)
+    assumed = {drive.name: drive.assumed for drive in grounds.parts["training"] if drive.assumed}
+    lengths = {name: round(sum(drive.length for drive in drives), 1) for name, drives in grounds.parts.items()}
+    return {**described(grounds.training), **result, "trained": trained, "metres": lengths, "assumed": assumed}
+
+
+def ground_for(folder: Folder, config: Config, driver: Driver, task: Any, choosing: Choosing) -> tuple[Ground, str]:
+    """Where `eval` and `watch` drive, and its name. A drive that the run has not seen is driven whole."""
+    window, sharpest = driver.window, driver.policy.spaces.actions.high[0]
+    if isinstance(task, Road):
+        return Ground.exact(window, task, rng_for(config.seed, Stream.SCORING), sharpest), "new roads"
+    known = (read_json(folder.splits) or {}).get("drives", ())
+    own, new = ([drive for drive in task if (drive.fingerprint in known) == flag] for flag in (True, False))
+    holdout, validation = (config.settings.get(name, 0) for name in ("holdout", "validation"))
+    name = choosing.stretch or ("test" if holdout else "all")
+    if own and name != "all":
+        parts = proving.parts_of(task, own, holdout, validation)
+        if name not in parts:
+            raise BadInput(f"{folder.path} has no {name} stretch. It has: {', '.join(parts)}, all.")
+        own = parts[name]
+    return Ground.recorded(window, [*own, *new], sharpest), name if own else "another drive"
+
+
+def described(ground: Ground) -> dict[str, Any]:
+    """The window, and how far from the human's pose the car can be before the window leaves the frame."""
+    window, limits = ground.lane.scene.window, ground.lane.limits
+    return {
+        "window": {
+            "rows": window.rows,
+            "columns": window.columns,
+            "width_degrees": round(2 * math.degrees(math.atan(window.half_width)), 2),
+            "nearest_m": round(window.height / window.bottom, 2),
+            "above_horizon_degrees": round(-math.degrees(math.atan(window.top)), 2),
+        },
+        "limits": {
+            "lane_m": LANE,
+            "offset_m": round(limits.left, 3),
+            "heading_degrees": round(math.degrees(limits.turned), 2),
+            "curvature": round(limits.curvature, 5),
+        },
+    }
+
+
+def scored(
+    ground: Ground, driver: Driver, seed: int, count: int | None, recovering: bool = True
+) -> tuple[dict[str, Any], passes.Steps]:
+    lane, policy, rng = ground.lane, driver.policy, rng_for(seed, Stream.SCORING, 1)
+    steps = passes.driven(lane, policy, rng, SCORE_METRES, count)
+    metres, lengths = steps.metres.astype(float), steps.metres.sum(0, dtype=float)
+    steady = (metres[1:] > 0) & (metres[:-1] > 0) & ~steps.intervened[:-1]
+    changes = np.abs(np.diff(steps.curvature, axis=0))[steady].sum(dtype=float) / max(metres[:-1][steady].sum(), 1e-9)
+    _, ours, humans = passes.untouched(lane, policy)
+    surplus = steps.intervened.sum(0) - steps.interventions_per_km * lengths / 1000
+    result = {
+        "metric": DRIVING_METRIC,
+        "score": steps.interventions_per_km,
+        "standard_error": 1000 * standard_error(surplus) / float(lengths.mean()),
+        "episodes": len(lengths),
+        "km": round(float(lengths.sum()) / 1000, 3),
+        "interventions": int(steps.intervened.sum()),
+        "mean_offset_m": round(float(np.average(np.abs(steps.car.left), weights=metres)), 4),
+        "curvature_change_per_m": float(f"{changes:.4g}"),
+        "correlation": round(float(np.corrcoef(ours, humans)[0, 1]), 4) if np.ptp(ours) and np.ptp(humans) else None,
+    }
+    if recovering:
+        (offset, angle), shares = passes.near_crash(lane), passes.recoveries(lane, policy, rng, RECOVERY_TRIALS)
+        result["recovery"] = {
+            "offset_m": round(offset, 3),
+            "from_offset": round(shares[0], 4),
+            "heading_degrees": round(math.degrees(angle), 2),
+            "from_heading": round(shares[1], 4),
+        }
+    return result, steps

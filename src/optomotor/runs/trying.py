@@ -1,0 +1,79 @@
+"""A finished model at work, for each kind of task: what `eval` scores and what `watch` films."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from optomotor import settings
+from optomotor.errors import BadInput
+from optomotor.runs import kinds, opening
+from optomotor.runs.config import Config
+from optomotor.runs.driving import tasks as drives
+from optomotor.runs.folder import Folder
+from optomotor.worlds.interface import CannotRender, Seeds, Stream
+from optomotor.worlds.tasks import Task
+
+Changes = Mapping[str, Any] | None
+
+
+def scored(
+    folder: Folder, task: Task, episodes: int | None, seed: int | None, sampled: bool, changes: Changes, module: Any
+) -> tuple[Config, dict[str, Any]]:
+    kind = kinds.kind_of_run(config := folder.read_config())
+    if kind == "images":
+        settings.refuse_unknown([*(changes or {}), *["episodes"] * bool(episodes)], (), "Scoring images")
+        with opening.model_and_images(folder, task, module) as (network, found):
+            from optomotor.runs.vision.results import evaluated
+
+            named = {} if task is None else {"task": kinds.task_name(task)}
+            return config, {**named, "metric": kinds.metric_of(config), **evaluated(network, found, folder)}
+    if kind == "drive":
+        settings.refuse_unknown(["stochastic"] * sampled, (), "Scoring a driver")
+        with opening.model_on_ground(folder, task, seed, changes, module) as (config, driver, ground, stretch):
+            from optomotor.runs.driving import results
+
+            result = results.scored(ground, driver, config.seed, _episodes(episodes))[0]
+            return config, {**result, "stretch": stretch, **results.described(ground)}
+    with opening.model_in_world(folder, task, seed, changes, module) as (config, policy, source):
+        from optomotor.control.scoring import Scorer
+        from optomotor.runs.control_job import USUAL_EPISODES, summary
+        from optomotor.runs.control_result import played_on
+
+        seeds, rng = Seeds.of(config.seed, Stream.SCORING), np.random.default_rng(config.seed) if sampled else None
+        played = Scorer(source).play(policy, seeds, 0, _episodes(episodes) or USUAL_EPISODES, rng)
+        return config, {**played_on(source), **summary(played)}
+
+
+def film_policy(path: Path, folder: Folder, task: Task, seed: int | None, changes: Changes, module: Any) -> None:
+    if kinds.kind_of_run(folder.read_config()) == "drive":
+        with opening.model_on_ground(folder, task, seed, changes, module) as (config, driver, ground, _):
+            from optomotor.runs.driving.films import of_policy
+
+            return of_policy(path, ground, driver, config.seed)
+    with opening.model_in_world(folder, task, seed, changes, module) as (config, policy, source):
+        from optomotor.runs.video import record
+
+        try:
+            record(path, source, policy, config.seed)
+        except CannotRender as error:
+            raise BadInput(f"There is nothing to watch: {error}") from error
+    return None
+
+
+def film_drive(path: Path, task: Task, seed: int | None, changes: Changes) -> None:
+    """A wrong sign is not refused here, since this is where it can be seen."""
+    asked = Config().overridden(changes, seed=seed)
+    settings.refuse_unknown(asked.settings, (), "Watching a drive")
+    opened = drives.opened(task, asked.env, checked=False)
+
+    from optomotor.runs.driving.films import of_recording
+
+    of_recording(path, opened if isinstance(opened, list) else [opened.recording(asked.seed)])
+
+
+def _episodes(count: int | None) -> int | None:
+    from optomotor.runs.control_result import Closing
+
+    return settings.build(Closing, {"episodes": count}).episodes

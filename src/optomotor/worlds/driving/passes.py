@@ -1,0 +1,151 @@
+"""A policy drives the course, and a safety driver puts it back whenever it strays."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from optomotor.compiling import compiled
+from optomotor.worlds.driving.course import STEP_SECONDS, Car, Course
+from optomotor.worlds.driving.lane import Lane, Look, Scene, placed, view
+from optomotor.worlds.driving.window import LANE
+from optomotor.worlds.interface import Actor
+
+COPIES = 32
+STEPS = 50
+"""In one compiled call."""
+LONGEST_PASS = 1000.0
+START_OFFSET = 0.5
+NEAR_CRASH = 1.5, math.radians(30)
+"""An offset and an angle to recover from, where the camera allows as much."""
+LOST = 2.5
+"""Metres off the path at which a recovery has failed."""
+RECOVERED = 0.5
+RECOVERY_STEPS = round(5 / STEP_SECONDS)
+
+
+class Steps(NamedTuple):
+    """Each has the axes (time, pass). Poses are from before the step, and as on the road that was not mirrored."""
+
+    car: Car
+    curvature: Any
+    metres: Any
+    """Covered in the step, and 0 once the pass is over."""
+    intervened: Any
+    look: Look
+    """With no time axis."""
+
+    @property
+    def interventions_per_km(self) -> float:
+        return float(1000 * self.intervened.sum() / self.metres.sum(dtype=float))
+
+
+def driven(lane: Lane, policy: Actor, rng: np.random.Generator, metres: float, count: int | None = None) -> Steps:
+    """Whole laps of the course, every other one mirrored, until they add up to `metres` or are `count` passes."""
+    course = jax.device_get(lane.course)
+    pieces = [
+        piece
+        for start, end in np.unique([course.start, course.end], axis=1).T
+        for edges in [np.linspace(start, end, math.ceil((end - start) / LONGEST_PASS) + 1)]
+        for piece in zip(edges, edges[1:], strict=False)
+    ]
+    laps = math.ceil(metres / course.length)
+    if laps == 1 and metres < course.length / 2:
+        pieces = pieces[:: int(course.length / metres)]
+    number = np.arange(count or (laps + laps % 2 * (laps > 1)) * len(pieces))
+    starts, ends = np.array(pieces, np.float32)[number % len(pieces)].T
+    luck = rng.uniform(-1, 1, (5, len(number))).astype(np.float32)
+    light = np.zeros((len(number), 10), np.float32)
+    light[:, :2] = 0.3 * luck[3:].T
+    sides = (1 - 2 * ((number // len(pieces) + number % len(pieces)) % 2)).astype(np.float32)
+    cars = Car(starts, START_OFFSET * luck[0], min(0.2 * lane.limits.turned, 0.03) * luck[1])
+    return _passes(lane, policy, cars, Look(sides, 0.3 * lane.scene.window.sway * luck[2], light), ends, LANE)
+
+
+def near_crash(lane: Lane) -> tuple[float, float]:
+    return min(NEAR_CRASH[0], 0.95 * lane.limits.left), min(NEAR_CRASH[1], 0.9 * lane.limits.turned)
+
+
+def recoveries(lane: Lane, policy: Actor, rng: np.random.Generator, trials: int) -> tuple[float, float]:
+    """The share of starts from each kind of `near_crash` pose that are never lost, and are near the path 5 s later."""
+    course = jax.device_get(lane.course)
+    rows = rng.integers(len(course.step), size=2 * trials)
+    room = (course.end - course.start - (RECOVERY_STEPS + 2) * 1.1 * course.step)[rows].clip(0)
+    signs, (offset, angle) = np.resize([1, -1], trials), near_crash(lane)
+    poses = np.r_[offset * signs, 0 * signs], np.r_[0 * signs, angle * signs]
+    cars = Car(*np.array([course.start[rows] + room * rng.random(len(rows)), *poses], np.float32))
+    look = _plain(np.resize(np.array([1, 1, -1, -1], np.float32), len(rows)))
+    steps = _passes(lane, policy, cars, look, course.end[rows], LOST, RECOVERY_STEPS)
+    last = (steps.metres > 0).sum(0).clip(1) - 1
+    back = ~steps.intervened.any(0) & (np.abs(steps.car.left[last, np.arange(len(rows))]) <= RECOVERED)
+    return float(back[:trials].mean()), float(back[trials:].mean())
+
+
+def untouched(lane: Lane, policy: Actor, most: int = 2048) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """On frames as they were recorded: what the policy sees, its curvature, and the human's."""
+    along = np.linspace(0, lane.course.length - 0.01, min(most, math.ceil(lane.course.length)), dtype=np.float32)
+    return _batched(functools.partial(_untouched, lane, policy), along)
+
+
+def _plain(sides: Any) -> Look:
+    return Look(sides, 0 * sides, np.zeros((len(sides), 10), np.float32))
+
+
+def _batched(function: Callable[..., Any], *arguments: Any, axis: int = 0) -> Any:
+    """In batches of one size, so that it compiles once."""
+    count = len(jax.tree.leaves(arguments)[0])
+    batches = np.resize(np.arange(count), (math.ceil(count / COPIES), COPIES))
+    parts = [jax.device_get(function(*jax.tree.map(lambda x, b=b: x[b], arguments))) for b in batches]
+    return jax.tree.map(lambda *each: np.concatenate(each, axis).take(range(count), axis), *parts)
+
+
+def _passes(lane: Lane, policy: Actor, cars: Car, look: Look, ends: Any, limit: float, most: int = 10**9) -> Steps:
+    parts: list[Any] = []
+    while not parts or (len(parts) * STEPS < most and (cars.along < ends).any()):
+        onward = functools.partial(_onward, lane.scene, lane.course, policy, limit)
+        *after, steps = _batched(onward, cars, look, ends)
+        cars, look = after
+        parts.append(steps)
+    return Steps(*jax.tree.map(lambda *each: np.concatenate(each, 1).T[:most], *parts), look)
+
+
+def _steered(scene: Scene, course: Course, policy: Any, cars: Car, look: Look) -> tuple[jax.Array, jax.Array]:
+    views = jax.vmap(view, (None, None, 0, 0))(scene, course, cars, look)
+    action = policy.act((views,), jnp.zeros((len(views), 1)))
+    return views, look.side * policy.spaces.actions.decode(action)[:, 0]
+
+
+@compiled
+def _untouched(lane: Lane, policy: Actor, along: jax.Array) -> Any:
+    along = lane.scene.on_a_frame(lane.course, along)
+    seen = _steered(lane.scene, lane.course, policy, Car(along, 0 * along, 0 * along), _plain(jnp.ones(len(along))))
+    return *seen, lane.course.curvature[lane.course.row(along)]
+
+
+@compiled
+def _onward(scene: Scene, course: Course, policy: Actor, limit: float, cars: Car, look: Look, ends: Any) -> Any:
+    filled = jax.vmap(scene.is_filled, (None, 0, 0))
+    started = jax.vmap(placed, (None, None, 0, 0))
+
+    def step(before: tuple[Car, Look], _: None) -> Any:
+        cars, look = before
+        going = cars.along < ends
+        curvature = _steered(scene, course, policy, cars, look)[1]
+        moved = course.moved(cars, curvature)
+        strayed = (moved.along < ends) & ((jnp.abs(moved.left) > limit) | ~filled(course, moved, look.pitch))
+        centred, calmed = started(scene, course, Car(moved.along, 0 * moved.left, 0 * moved.left), look)
+        # Where frames are far apart, the nearest may lie behind. The car must still get on.
+        centred = centred._replace(along=jnp.where(centred.along > cars.along, centred.along, moved.along))
+        after = jax.tree.map(lambda a, b, c: jnp.where(going, jnp.where(strayed, a, b), c), centred, moved, cars)
+        look = look._replace(pitch=jnp.where(strayed, calmed.pitch, look.pitch))
+        metres = jnp.where(going, jnp.minimum(after.along, ends) - cars.along, 0)
+        return (after, look), (cars, curvature, metres, going & strayed)
+
+    begun, calmed = started(scene, course, cars, look)
+    cars = jax.tree.map(functools.partial(jnp.where, cars.along < ends), begun, cars)
+    (cars, look), steps = jax.lax.scan(step, (cars, calmed), length=STEPS)
+    return cars, look, jax.tree.map(jnp.transpose, steps)
