@@ -18,7 +18,7 @@ from optomotor.errors import BadInput, Interrupted, OptomotorError, RunFailed  #
 from optomotor.worlds.builtin import register_with_gymnasium  # noqa: E402
 
 if TYPE_CHECKING:
-    from optomotor.api import Run, eval, list, load, predict, predictions, report, resume, train, watch
+    from optomotor.api import Run, eval, export, list, load, predict, predictions, report, resume, sweep, train, watch
     from optomotor.control.returns import advantages, discounted_returns
     from optomotor.nets.windows import convolve, max_pool, mean_pool
     from optomotor.runs.model import Model
@@ -39,6 +39,7 @@ __all__ = [
     "convolve",
     "discounted_returns",
     "eval",
+    "export",
     "list",
     "load",
     "max_pool",
@@ -47,6 +48,7 @@ __all__ = [
     "predictions",
     "report",
     "resume",
+    "sweep",
     "train",
     "watch",
 ]

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 
-from optomotor.errors import BadInput, Interrupted
+from optomotor.errors import BadInput, Interrupted, require_extra
 from optomotor.runs import kinds, opening, trying
 from optomotor.runs.config import Config
 from optomotor.runs.driving.tasks import paths_of
@@ -236,6 +236,19 @@ def report(*runs: PathLike, out: PathLike | None = None) -> Path:
     from optomotor.runs.report import write_report
 
     write_report(path, folders)
+    return path
+
+
+def export(run: PathLike, *, out: PathLike | None = None, encoder: Any = None) -> Path:
+    """Write the model to `out`, or `model.onnx` in the run folder, once its answers have matched `predict`'s."""
+    folder = Folder(run)
+    config, path = folder.read_config(), _output(out or folder.onnx, ".onnx")
+    require_extra("export", "onnx", "jax2onnx", "onnxruntime")
+
+    from optomotor.runs.export.writing import write_onnx
+    from optomotor.runs.model import load_model
+
+    write_onnx(path, config, load_model(folder.model, encoder), load(run, encoder))
     return path
 
 

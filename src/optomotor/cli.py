@@ -177,6 +177,18 @@ def report(
     print(json.dumps({"report": str(path)}) if as_json else path)
 
 
+@app.command()
+def export(
+    run: RunFolder,
+    out: Annotated[Path | None, _option("RUN/model.onnx by default.", metavar="FILE")] = None,
+    as_json: Json = False,
+) -> None:
+    """Write the model as one ONNX file, checked against predict."""
+    with _verb():
+        path = optomotor.export(run, out=out)
+    print(json.dumps({"onnx": str(path)}) if as_json else path)
+
+
 @app.command("list")
 def catalogue(as_json: Json = False) -> None:
     """Show the tasks, the algorithms and their settings."""

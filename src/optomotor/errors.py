@@ -1,6 +1,7 @@
 """The three ways in which a verb ends early, each with its exit status."""
 
 import difflib
+import importlib.util
 import sysconfig
 import traceback
 from collections.abc import Iterable
@@ -51,5 +52,6 @@ def suggest(name: str, known: Iterable[str]) -> str:
     return f" Did you mean '{by_folded[close[0]]}'?" if close else ""
 
 
-def missing_extra(what: str, extra: str) -> BadInput:
-    return BadInput(f"{what} needs the '{extra}' extra. In Optomotor's folder, run: pip install \".[{extra}]\"")
+def require_extra(what: str, extra: str, *modules: str) -> None:
+    if not all(map(importlib.util.find_spec, modules)):
+        raise BadInput(f"{what} needs the '{extra}' extra. In Optomotor's folder, run: pip install \".[{extra}]\"")

@@ -57,8 +57,8 @@ def through_frozen(frozen: Stack, leaf: Leaf, images: Array) -> Array:
     x = x.astype(jnp.float32) * (255 / leaf.white)
     if channels > frozen.shape[2]:
         x = x @ jnp.array([[0.299], [0.587], [0.114]])
-    x = jax.image.resize(x, (len(x), *frozen.shape[:2], x.shape[3]), "bilinear")
-    y = frozen(jnp.broadcast_to(x, (len(x), *frozen.shape)))
+    x = jax.image.resize(x, (x.shape[0], *frozen.shape[:2], x.shape[3]), "bilinear")
+    y = frozen(jnp.broadcast_to(x, (x.shape[0], *frozen.shape)))
     return y.reshape(*lead, count, *y.shape[1:])
 
 

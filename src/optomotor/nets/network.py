@@ -58,7 +58,7 @@ class Network(eqx.Module):
 
     def __call__(self, inputs: Inputs) -> Float[Array, "*batch outputs"]:
         seen = [encoder(image) for encoder, image in zip(self.encoders, inputs.images, strict=True)]
-        x = jnp.concatenate([inputs.vector, *seen], -1)
+        x = jnp.concatenate([part for part in (inputs.vector, *seen) if part.shape[-1]], -1)
         for layer in self.hidden:
             x = layer_norm(layer(x)) if self.architecture.layer_norm else layer(x)
             x = ACTIVATIONS[self.architecture.activation](x)

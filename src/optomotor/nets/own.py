@@ -55,7 +55,7 @@ class Own:
         module = jax.tree.unflatten(self.structure, [next(arrays) if c is None else c.value for c in self.constants])
         y = jax.vmap(module)(jnp.moveaxis(images, 3, 1) if self.channels_first else images)
         if y.ndim != 4:
-            return y.reshape(len(y), -1)
+            return y.reshape(y.shape[0], -1)
         return jnp.moveaxis(y, 1, 3) if self.channels_first else y
 
 

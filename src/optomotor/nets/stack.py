@@ -94,7 +94,7 @@ class Layer:
 
     def linear(self, x: Array, weight: Any) -> Array:
         """The part of a conv or dense layer that a decoder transposes."""
-        return x.reshape(len(x), -1) @ weight if self.kind == "dense" else convolve(x, weight, self.stride, self.pad)
+        return x.reshape(x.shape[0], -1) @ weight if self.kind == "dense" else convolve(x, weight, self.stride, self.pad)
 
     def __call__(self, w: Weights, x: Array) -> Array:
         activation = ACTIVATIONS[self.activation]

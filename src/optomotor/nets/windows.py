@@ -110,7 +110,7 @@ _thin_sums.defjvps(
 
 def _fold(x: Array, block: int) -> Array:
     """Each block × block square of pixels as one pixel (space to depth)."""
-    count, rows, columns = len(x), x.shape[1] // block, x.shape[2] // block
+    count, rows, columns = x.shape[0], x.shape[1] // block, x.shape[2] // block
     x = x[:, : rows * block, : columns * block].reshape(count, rows, block, columns, -1)
     return x.swapaxes(2, 3).reshape(count, rows, columns, -1)
 

@@ -107,6 +107,7 @@ class Folder:
         self.model = self.path / "model.safetensors"
         self.checkpoint = self.path / "checkpoint.safetensors"
         self.report = self.path / "report.html"
+        self.onnx = self.path / "model.onnx"
         self.clip = self.path / "clip.mp4"
         self.legend = self.path / "legend.json"
         self.splits = self.path / "splits.json"

@@ -116,7 +116,7 @@ class Loop:
         folder.rewind_metrics(self.job.steps)
         if ledger.spent or ledger.reached:
             return
-        for stale in (folder.result, folder.clip, folder.exhibits, folder.report):
+        for stale in (folder.result, folder.clip, folder.exhibits, folder.report, folder.onnx):
             stale.unlink(missing_ok=True)
         save_at = self.seconds + (CHECKPOINT_SECONDS if self.job.steps else 0)
         with _interrupts() as interrupted:

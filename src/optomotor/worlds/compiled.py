@@ -90,11 +90,15 @@ class Dynamics(eqx.Module):
             fresh = self._fresh(batch.keys + np.array([1, 0], np.uint32))
             return jax.tree.map(lambda new, old: jax.vmap(jnp.where)(finished, new, old), fresh, moved)
 
-        reward = reward.astype(jnp.float32)
-        truncated = finished & ~terminated
-        return jax.lax.cond(finished.any(), renewed, lambda: moved), Transition(
-            batch.observation, action, reward, terminated, truncated, moved.observation, finished
-        )
+        if self.spaces.hints:
+            # What a state is worth is judged by its hints, so the view that ends an episode is never drawn.
+            after = renewed()
+            after = after._replace(observation=jax.vmap(self._observe)(after.states))
+            following = (*after.observation[:-1], moved.observation[-1])
+        else:
+            after, following = jax.lax.cond(finished.any(), renewed, lambda: moved), moved.observation
+        reward, truncated = reward.astype(jnp.float32), finished & ~terminated
+        return after, Transition(batch.observation, action, reward, terminated, truncated, following, finished)
 
     def _observe(self, state: Any, before: Observation | None = None) -> Observation:
         raw = self.world.observe(state)

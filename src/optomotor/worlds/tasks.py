@@ -13,7 +13,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from optomotor.errors import BadInput, missing_extra, suggest
+from optomotor.errors import BadInput, require_extra, suggest
 from optomotor.settings import setting
 from optomotor.worlds.builtin import WORLDS, make_world
 from optomotor.worlds.interface import Source
@@ -132,8 +132,7 @@ def _recipe(task: Task, options: dict[str, Any]) -> Recipe | None:
     if task.lower() in WORLDS:
         return Recipe(functools.partial(make_world, task.lower(), options), {})
     if task.startswith("gymnax:"):
-        if not importlib.util.find_spec("gymnax"):
-            raise missing_extra(task, "gymnax")
+        require_extra(task, "gymnax", "gymnax")
         from optomotor.worlds.from_gymnax import GymnaxWorld
 
         return Recipe(functools.partial(GymnaxWorld, task.removeprefix("gymnax:"), options), {})
@@ -149,8 +148,7 @@ def _recipe(task: Task, options: dict[str, Any]) -> Recipe | None:
 
 def _atari_spec(name: str) -> gym.envs.registration.EnvSpec | None:
     if name.upper().startswith("ALE/") or "NoFrameskip" in name:
-        if not importlib.util.find_spec("ale_py"):
-            raise missing_extra(name, "atari")
+        require_extra(name, "atari", "ale_py")
         importlib.import_module("ale_py")  # It registers the games.
         return _spec("", name)
     return None
@@ -174,6 +172,6 @@ def _spec(module: str, name: str) -> gym.envs.registration.EnvSpec:
             "'optomotor list' shows the tasks; your own is my_file.py:Name or my_module:Id-v0."
         )
     for part, (needed, extra) in EXTRAS.items():
-        if str(spec.entry_point).startswith(f"gymnasium.envs.{part}") and not importlib.util.find_spec(needed):
-            raise missing_extra(name, extra)
+        if str(spec.entry_point).startswith(f"gymnasium.envs.{part}"):
+            require_extra(name, extra, needed)
     return spec

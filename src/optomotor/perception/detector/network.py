@@ -188,7 +188,7 @@ def _tapped(stack: Stack, x: Any, taps: tuple[int, ...], dtype: Any = np.float32
     return [outputs[tap].astype(dtype) for tap in taps]
 
 
-def _found(heads: Heads, anchors: Any, maps: Sequence[jax.Array], geometry: Geometry, count: int) -> Any:
+def detected(heads: Heads, anchors: Any, maps: Sequence[jax.Array], geometry: Geometry, count: int) -> Any:
     levels, readable = pyramid(heads, maps, geometry.strides)
     odds, deltas = anchor_outputs(heads, levels)
     regions, objectness = propose(odds[0], deltas[0], anchors.T, geometry.frame, count)
@@ -208,4 +208,4 @@ def _enlarged(x: jax.Array, factor: int, shape: tuple[int, ...]) -> jax.Array:
 
 
 tapped = compiled(_tapped, static=("taps", "dtype"))
-_detect = compiled(_found, static=("geometry", "count"))
+_detect = compiled(detected, static=("geometry", "count"))

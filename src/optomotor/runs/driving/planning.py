@@ -45,8 +45,8 @@ LEARNERS: dict[str, dict[str, Any]] = {
 class Driving:
     holdout: float = setting(0.2, "The share at the end of each drive that is kept for the score.", 0, 0.9)
     validation: float = setting(None, "The share before it for checks: 0.1 with a target, and else 0.", 0, 0.9)
-    rows: int = setting(32, "The height of the policy's view.", 20, LARGEST_VIEW)
-    columns: int = setting(48, "The width of the policy's view.", 20, LARGEST_VIEW)
+    rows: int = setting(24, "The height of the policy's view.", 20, LARGEST_VIEW)
+    columns: int = setting(32, "The width of the policy's view.", 20, LARGEST_VIEW)
 
 
 def planned(config: Config, task: Any, module: Any, resumed: Folder | None, say: Callable[[str], None]) -> Plan:

@@ -83,7 +83,7 @@ def described(ground: Ground) -> dict[str, Any]:
             "columns": window.columns,
             "width_degrees": round(2 * math.degrees(math.atan(window.half_width)), 2),
             "nearest_m": round(window.height / window.bottom, 2),
-            "above_horizon_degrees": round(-math.degrees(math.atan(window.top)), 2),
+            "farthest_m": round(window.height / window.top, 2),
         },
         "limits": {
             "lane_m": LANE,

@@ -80,7 +80,8 @@ def placed(scene: Scene, course: Course, car: Car, look: Look) -> tuple[Car, Loo
         *(x * np.array([1, 0.5, 0, 0], "f") for x in car[1:]),
     )
     pitches = look.pitch * np.array([1, 1, 0, 0], "f")
-    first = jax.vmap(scene.is_filled, (None, 0, 0))(course, cars, pitches).at[-1].set(True).argmax()
+    filled = jax.vmap(scene.is_filled, (None, 0, 0))(course, Car(*(x[:3] for x in cars)), pitches[:3])
+    first = jnp.append(filled, True).argmax()
     return Car(*(x[first] for x in cars)), look._replace(pitch=pitches[first])
 
 

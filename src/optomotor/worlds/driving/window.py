@@ -20,12 +20,14 @@ LANE = 1.0
 """Metres off the human's path, past which there is an intervention."""
 WIDEST = math.radians(30)
 """From straight ahead to the window's side."""
-SHARE = 0.6
+SHARE = 0.46
 """Of the camera's angle of view that the window may take. The rest is room for the car to turn."""
 NEAREST = 4.0
 """The window ends this many camera heights ahead, which is past most bonnets."""
-SKY = 0.2
-"""The window's height above the horizon, for each unit below it. Hills move the horizon."""
+DEPTH = 4.5
+"""The window's far end over its near end. Trees and skylines would tell a policy where it is, and little else."""
+ASIDE = 0.8
+"""Metres off the path from which the window must be filled."""
 
 
 class Pose(NamedTuple):
@@ -51,18 +53,17 @@ class Window:
 
     @staticmethod
     def fitted(cameras: Sequence[Camera], spacing: float, rows: int, columns: int) -> "Window":
-        """The largest that every camera fills from anywhere in the lane, with frames `spacing` metres apart."""
+        """The largest that every camera fills from `ASIDE`, with frames `spacing` metres apart."""
         height, angles = cameras[0].height_m, np.radians(np.arange(0.25, 85, 0.25))
         level = np.full_like(angles, 0.01)
         seen = [camera.sees(side * np.tan(angles), level) for camera in cameras for side in (-1, 1)]
         half_width = math.tan(min(SHARE * angles[np.argmin(np.r_[np.all(seen, 0)[:-1], False])], WIDEST))
-        poses = [Pose(ahead * spacing / 2, side * LANE) for ahead in (-1, 1) for side in (-1, 1)]
-        for bottom in (0.98**n / NEAREST for n in range(200)):
-            for top in (-SKY * bottom, 0.1 * bottom):
-                window = Window(round(half_width, 4), round(top, 4), round(bottom, 4), height, rows, columns)
-                tilted = [pose._replace(pitch=sign * window.sway) for pose in poses for sign in (-1, 1)]
-                if all(window.is_filled(camera, pose) for camera in cameras for pose in tilted):
-                    return window
+        poses = [Pose(ahead * spacing / 2, side * ASIDE) for ahead in (-1, 1) for side in (-1, 1)]
+        for bottom in (0.98**n / NEAREST for n in range(120)):
+            window = Window(round(half_width, 4), round(bottom / DEPTH, 4), round(bottom, 4), height, rows, columns)
+            tilted = [pose._replace(pitch=sign * window.sway) for pose in poses for sign in (-1, 1)]
+            if half_width > 0.01 and all(window.is_filled(camera, pose) for camera in cameras for pose in tilted):
+                return window
         raise BadInput(
             "The camera shows too little of the road ahead to steer by. "
             "Check focal_px, center_x_px, horizon_px and bonnet_px with: optomotor watch DRIVE"
@@ -71,7 +72,7 @@ class Window:
     @property
     def sway(self) -> float:
         """The most that the simulator pitches the camera, as a bump or a hill would."""
-        return min(0.15 * self.bottom, 0.012)
+        return min(0.12 * self.bottom, 0.012)
 
     @property
     def pixel(self) -> tuple[float, float]:

@@ -1,0 +1,110 @@
+"""For each kind of model: the JAX function to convert, and what the file takes and gives."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from optomotor.perception.autoencoder import Coder
+from optomotor.perception.classifier import Classifier
+from optomotor.perception.detector.network import MOST_PROPOSALS, Detector, Geometry, detected
+from optomotor.runs.driving.model import Driver
+from optomotor.spaces import Leaf
+
+MASK = "action_mask"
+
+
+class Port(NamedTuple):
+    """An input or an output."""
+
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    """Without the batch axis."""
+    about: str
+
+
+class Signature(NamedTuple):
+    kind: str
+    function: Callable[..., Any]
+    """On a batch. A detector's takes one image, with no batch axis."""
+    inputs: list[Port]
+    outputs: list[Port]
+    classes: tuple[str, ...] = ()
+
+
+def signature_of(model: Any) -> Signature:
+    model = jax.tree.map(np.asarray, model)
+    if isinstance(model, Driver):
+        return _driver(model)
+    if not isinstance(model, Classifier | Coder | Detector):
+        return _policy(model)
+    colours = "RGB" if model.frame[2] == 3 else "Grey"
+    about = f"{colours} bytes, NHWC, upright, of any size. The network works at {model.frame[1]}×{model.frame[0]}."
+    image = [Port("image", "uint8", tuple(model.frame), about)]
+    if isinstance(model, Coder):
+        code = Port("code", "float32", (math.prod(model.encoder.shapes[-1]),), "The image's code.")
+        return Signature("encoder", lambda x: [model.encoder(x).reshape(x.shape[0], *code.shape)], image, [code])
+    if isinstance(model, Classifier):
+        outputs = [
+            Port("probabilities", "float32", (len(model.classes),), "In the order of classes."),
+            Port("label", "int64", (), "The likeliest class's place in classes."),
+        ]
+        return Signature("classifier", functools.partial(_classified, model), image, outputs, model.classes)
+    outputs = [
+        Port("boxes", "float32", (MOST_PROPOSALS, 4), "x0, y0, x1, y1 in the image's pixels, after suppression."),
+        Port("scores", "float32", (MOST_PROPOSALS,), "Falling, then 0 for rows that hold no box. 0.5 is a good cut."),
+        Port("labels", "int64", (MOST_PROPOSALS,), "Each box's place in classes."),
+    ]
+    return Signature("detector", functools.partial(_detected, model), image, outputs, model.classes)
+
+
+def _policy(policy: Any) -> Signature:
+    spaces, actions = policy.spaces, policy.spaces.actions
+
+    def act(*observation: jax.Array) -> list[jax.Array]:
+        return [actions.decode(policy.act(observation, jnp.zeros((1, actions.outputs))))]
+
+    def port(leaf: Leaf) -> Port:
+        stacked = f"The last {spaces.frames} frames, the newest last, and zeros before the first." * (spaces.frames > 1)
+        dtype = "int64" if leaf.kind == "categories" else leaf.dtype
+        return Port(leaf.name, dtype, leaf.shape, stacked or "As the environment gives it.")
+
+    mask = Port(MASK, "bool", (actions.outputs,), "Optional: true for each action that is allowed.")
+    bounds = f" From {list(actions.low)} to {list(actions.high)}." * actions.continuous
+    action = Port("action", actions.dtype, actions.shape, f"The best action, as the environment takes it.{bounds}")
+    kind = "policy" if hasattr(policy, "network") else "table"
+    return Signature(kind, act, [*map(port, spaces.leaves), *[mask] * spaces.masked], [action])
+
+
+def _driver(driver: Driver) -> Signature:
+    camera = driver.cameras[0]
+    sampler = driver.sampler(camera.rows, camera.columns)
+    frame = Port("image", "uint8", (camera.rows, camera.columns, 3), "An RGB frame as it was recorded, NHWC.")
+    action = Port("action", "float32", (1,), "Curvature in 1/m. Left is positive. Not safe to drive a real vehicle.")
+    return Signature("driver", lambda frames: [driver.curvatures(sampler(frames))[:, None]], [frame], [action])
+
+
+def _classified(model: Classifier, images: jax.Array) -> list[jax.Array]:
+    logits = model.stack(images)
+    return [jax.nn.softmax(logits), logits.argmax(1)]
+
+
+def _detected(model: Detector, image: jax.Array) -> list[jax.Array]:
+    """As `Detector.found_from`: where even the last proposal looks like an object, it looks again with more."""
+    geometry, outputs = Geometry.of(model.backbone), model.backbone.outputs(image[None])
+
+    anchors, maps = jnp.asarray(model.anchors), [outputs[tap] for tap in geometry.taps]
+
+    def look(count: int) -> list[jax.Array]:
+        *found, _, objectness = detected(model.heads, anchors, maps, geometry, count)
+        found = [jnp.pad(x, [(0, MOST_PROPOSALS - count)] + [(0, 0)] * (x.ndim - 1)) for x in found]
+        if count == MOST_PROPOSALS:
+            return found
+        return jax.lax.cond(objectness[-1] > 0.5, lambda: look(min(4 * count, MOST_PROPOSALS)), lambda: found)
+
+    return look(model.proposals)

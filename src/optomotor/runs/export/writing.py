@@ -1,0 +1,29 @@
+"""Convert a run's model, check it, and only then write the file."""
+
+from pathlib import Path
+from typing import Any
+
+import onnxruntime
+
+from optomotor.errors import RunFailed
+from optomotor.runs.config import Config
+from optomotor.runs.export import checking
+from optomotor.runs.export.graph import onnx_model
+from optomotor.runs.export.signatures import signature_of
+from optomotor.runs.folder import replacing
+
+
+def write_onnx(path: Path, config: Config, network: Any, model: Any) -> None:
+    """`network` is what the run's file holds, and `model` is what `load` makes of it."""
+    signature, options = signature_of(network), onnxruntime.SessionOptions()
+    options.log_severity_level = 3
+    try:
+        file = onnx_model(signature, {"task": Path(str(config.task)).name, "algo": config.algo}).SerializeToString()
+        session = onnxruntime.InferenceSession(file, options, ["CPUExecutionProvider"])
+        difference = checking.largest_difference(lambda feed: session.run(None, feed), signature, model)
+    except Exception as error:
+        raise RunFailed.caused_by("The model cannot be converted to ONNX", error) from error
+    if not difference <= checking.TOLERANCE:
+        raise RunFailed(f"The ONNX model differs from predict by {difference:.2g}, so {path} was not written.")
+    with replacing(path) as partial:
+        partial.write_bytes(file)
