@@ -29,5 +29,5 @@ peers: .venv/.developing
 	touch $@
 
 .venv/.developing: .venv/.installed
-	$(BIN)/pip install -q -c constraints.txt -e ".[dev,atari,box2d,gymnax]"
+	$(BIN)/pip install -q -c constraints.txt -e ".[dev,atari,box2d,gymnax,onnx,ray,sweep,tensorboard]"
 	touch $@

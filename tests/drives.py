@@ -62,7 +62,9 @@ def kitti_odometry():
     stills("sequences/07/image_0", frames[..., 1], "{:06}.jpg")
     cos, sin, zero, where = np.cos(headings), np.sin(headings), 0 * headings, places()
     Path("poses").mkdir()
-    np.savetxt("poses/07.txt", np.c_[cos, zero, -sin, -where.imag, zero, zero + 1, zero, zero, sin, zero, cos, where.real])
+    np.savetxt(
+        "poses/07.txt", np.c_[cos, zero, -sin, -where.imag, zero, zero + 1, zero, zero, sin, zero, cos, where.real]
+    )
     np.savetxt("sequences/07/times.txt", times)
     Path("sequences/07/calib.txt").write_text("P0: 80 0 79.5 0 0 80 23.5 0 0 0 1 0\n")
     return "sequences/07"
@@ -107,7 +109,9 @@ def vista():
     said = {"width": 320, "height": 128, "fx": 160, "fy": 160, "cx": 160, "cy": 48, "distortion": "0, 0, 0, 0, 0"}
     said |= {"Quaternion": "0, 0, 0, 1", "Position": "0, 1.4, 0"}
     properties = "".join(f'<PROPERTY Name="{name}" Value="{value}"/>' for name, value in said.items())
-    Path("trace/params.xml").write_text(f'<RIG><SENSORS><CAMERA Name="camera_front">{properties}</CAMERA></SENSORS></RIG>')
+    Path("trace/params.xml").write_text(
+        f'<RIG><SENSORS><CAMERA Name="camera_front">{properties}</CAMERA></SENSORS></RIG>'
+    )
     return "trace"
 
 

@@ -13,9 +13,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-
 from optomotor.errors import BadInput, Interrupted, require_extra
-from optomotor.runs import kinds, opening, trying
+from optomotor.runs import kinds, opening, requests, trying
 from optomotor.runs.config import Config
 from optomotor.runs.driving.tasks import paths_of
 from optomotor.runs.folder import Folder, read_json, write_text
@@ -41,7 +40,7 @@ class Run(dict[str, Any]):
 
     @property
     def model(self) -> Any:
-        return load(self)
+        return load(self.get("best", self))
 
 
 def train(
@@ -57,6 +56,8 @@ def train(
     encoder: Any = None,
     config: PathLike | None = None,
     set: Mapping[str, Any] | None = None,
+    ray: str | None = None,
+    tensorboard: bool = False,
     quiet: bool = False,
     started: float | None = None,
     **more: Any,
@@ -66,23 +67,12 @@ def train(
     `epochs` is the budget for images, and in a world the algorithm's setting of that name. `encoder` is a run
     or an Equinox module. `started` is the `time.perf_counter()` from which seconds count, if not from this call.
     """
-    started, changes = started or time.perf_counter(), {**(set or {}), **more}
-    asked = Config.read(Path(config).expanduser()) if config else Config()
-    if task is None:
-        if not asked.task:
-            raise BadInput("Name a task, as in: optomotor train vacuum. 'optomotor list' shows them.")
-        task = opening.saved_task(asked)
-    algo = (algo or asked.algo) and kinds.known_algorithm(algo or str(asked.algo))
-    if (kind := kinds.kind_of(task, algo)) == "images":
-        epochs = changes.pop("epochs", epochs)
-    elif epochs is not None:
-        changes["epochs"], epochs = epochs, None
-    lender, module = _encoder_named(encoder)
-    budget = {"steps": steps, "epochs": epochs, "minutes": minutes, "target": target}
-    asked = asked.overridden(changes, task=kinds.task_name(task), algo=algo, seed=seed, encoder=lender, **budget)
+    started = started or time.perf_counter()
+    budget = {"steps": steps, "epochs": epochs, "minutes": minutes, "target": target, "seed": seed}
+    task, kind, asked = requests.understood(task, algo, config, encoder, {**(set or {}), **more}, tensorboard, budget)
     if out:
         Folder(out).require_free()
-    with opening.planned(task, kind, asked, module, None, quiet) as plan:
+    with opening.planned(task, kind, asked, requests.module_of(encoder), None, quiet, ray) as plan:
         from optomotor.runs.training import Loop, train_and_report
 
         folder = Folder(out) if out else Folder.unused(str(plan.config.task), str(plan.config.algo))
@@ -99,20 +89,33 @@ def resume(
     minutes: float | None = None,
     target: float | None = None,
     encoder: Any = None,
+    ray: str | None = None,
+    jobs: int | None = None,
+    tensorboard: bool = False,
     quiet: bool = False,
     started: float | None = None,
 ) -> Run:
-    """Carry on from the last checkpoint. A budget given here is the new total."""
+    """Carry on with a run from its last checkpoint, or with a sweep. A budget given here is the new total."""
     started, folder = started or time.perf_counter(), Folder(run)
+    if folder.sweep.is_file():
+        from optomotor.runs.sweeps.starting import resumed
+
+        if steps or epochs or minutes or target is not None or tensorboard:
+            raise BadInput(
+                f"A sweep keeps its budget. To train its best run further: optomotor resume {folder.path}/best"
+            )
+        return Run(resumed(folder, task, ray, jobs, quiet, started))
     folder.read_config()
     with folder.locked():
         saved = folder.read_config()
-        asked = saved.overridden(steps=steps, epochs=epochs, minutes=minutes, target=target)
+        asked = requests.with_board(saved, tensorboard).overridden(
+            steps=steps, epochs=epochs, minutes=minutes, target=target
+        )
         fixed = (kind := kinds.kind_of_run(saved)) == "world" and not is_users_code(str(saved.task))
         if task is not None and fixed and kinds.task_name(task) != saved.task:
             raise BadInput(f"{folder.path} is a run on {saved.task}, and can resume on no other task.")
         task = opening.saved_task(saved, folder) if task is None else task
-        with opening.planned(task, kind, asked, _encoder_named(encoder)[1], folder, quiet) as plan:
+        with opening.planned(task, kind, asked, requests.module_of(encoder), folder, quiet, ray) as plan:
             from optomotor.runs.training import Loop, extended, train_and_report
 
             loop = Loop(plan.job, plan.config, started)
@@ -123,6 +126,42 @@ def resume(
             folder.remember(plan.splits)
             with _how_to_resume(folder, saved):
                 return Run(train_and_report(loop, plan, folder, quiet, resumed=True))
+
+
+def sweep(
+    task: Task = None,
+    algo: str | None = None,
+    *,
+    out: PathLike | None = None,
+    seeds: int | None = None,
+    grid: Mapping[str, Any] | None = None,
+    search: Mapping[str, Any] | None = None,
+    trials: int | None = None,
+    wave: int | None = None,
+    encoder: PathLike | None = None,
+    config: PathLike | None = None,
+    set: Mapping[str, Any] | None = None,
+    ray: str | None = None,
+    jobs: int | None = None,
+    tensorboard: bool = False,
+    quiet: bool = False,
+    started: float | None = None,
+    **more: Any,
+) -> Run:
+    """Train over `seeds` for each point of a `grid` of lists, or for `trials` points of a `search`.
+
+    A search takes a (low, high) tuple or a list for each name. Budgets, `seed` and settings are as for `train`.
+    """
+    from optomotor.runs.sweeps.space import Space
+    from optomotor.runs.sweeps.starting import begun
+
+    started = started or time.perf_counter()
+    budget = {name: more.pop(name, None) for name in ("steps", "epochs", "minutes", "target", "seed")}
+    if requests.module_of(encoder) is not None:
+        raise BadInput("A sweep's encoder must be a run folder, not a module.")
+    space = Space.of(grid or {}, search or {}, seeds=seeds, trials=trials, wave=wave)
+    task, kind, asked = requests.understood(task, algo, config, encoder, {**(set or {}), **more}, tensorboard, budget)
+    return Run(begun(out and Folder(out), task, kind, asked, space, ray, jobs, quiet, started))
 
 
 def eval(
@@ -230,12 +269,13 @@ def report(*runs: PathLike, out: PathLike | None = None) -> Path:
     folders = [*{Folder(run).path.resolve(): Folder(run) for run in listed}.values()]
     if not folders:
         raise BadInput("Name at least one run folder to report on.")
-    folders[0].read_config()
+    if not (of_sweep := len(folders) == 1 and folders[0].sweep.is_file()):
+        folders[0].read_config()
     path = _output(out or (folders[0].report if len(folders) == 1 else "comparison.html"), ".html")
 
-    from optomotor.runs.report import write_report
+    from optomotor.runs.report import write_report, write_sweep_report
 
-    write_report(path, folders)
+    write_sweep_report(path, folders[0]) if of_sweep else write_report(path, folders)
     return path
 
 
@@ -278,13 +318,6 @@ def list() -> dict[str, Any]:
     from optomotor.runs.catalogue import catalogue
 
     return catalogue()
-
-
-def _encoder_named(encoder: Any) -> tuple[str | None, Any]:
-    """Its name for the config, and the module if it is one."""
-    if isinstance(encoder, str | os.PathLike):
-        return str(Path(encoder).expanduser().absolute()), None
-    return None if encoder is None else f"python:{type(encoder).__name__}", encoder
 
 
 @contextlib.contextmanager

@@ -2,11 +2,9 @@
 
 import atexit
 import contextlib
-import ctypes
 import gc
 import json
 import os
-import platform
 import sys
 from collections.abc import Iterator
 from pathlib import Path
@@ -17,6 +15,7 @@ import typer
 import optomotor
 from optomotor import sentences
 from optomotor.errors import BadInput, Interrupted, OptomotorError
+from optomotor.machine import tune_own_process
 from optomotor.runs.kinds import kind_of
 from optomotor.runs.progress import printable
 
@@ -44,6 +43,17 @@ Minutes = Annotated[float | None, _option("The budget in minutes, scoring and re
 Target = Annotated[float | None, _option("Stop once a check meets this score.", metavar="SCORE")]
 Seed = Annotated[int | None, _option("Decides everything that is random.", metavar="N")]
 Set = Annotated[list[str] | None, _option("A setting; env.KEY goes to the environment.", "--set", metavar="KEY=VALUE")]
+Task = Annotated[
+    str | None,
+    typer.Argument(metavar="TASK", help="Images, a drive, a built-in task, a Gymnasium id or my_file.py:Name."),
+]
+Algo = Annotated[str | None, _option("The algorithm; by default it follows from the task.", metavar="NAME")]
+Out = Annotated[Path | None, _option("The folder to fill; a new one under runs/ by default.", metavar="DIR")]
+Encoder = Annotated[Path | None, _option("Start from the encoder of a run on images.", metavar="RUN")]
+ConfigFile = Annotated[Path | None, _option("A TOML file, such as a run's config.toml.", metavar="FILE")]
+Ray = Annotated[str | None, _option("A Ray cluster to work on, as HOST:PORT or auto.", metavar="ADDRESS")]
+Jobs = Annotated[int | None, _option("A sweep's runs at a time; one for each core by default.", metavar="N")]
+Board = Annotated[bool, _option("Write the metrics for TensorBoard too.", "--tensorboard")]
 Json = Annotated[bool, _option("Print JSON alone on standard output.", "--json")]
 Quiet = Annotated[bool, _option("Show no progress.", "--quiet")]
 
@@ -57,19 +67,18 @@ def _version(version: Annotated[bool, _option("Print the version.", "--version")
 
 @app.command()
 def train(
-    task: Annotated[
-        str | None,
-        typer.Argument(metavar="TASK", help="Images, a drive, a built-in task, a Gymnasium id or my_file.py:Name."),
-    ] = None,
-    algo: Annotated[str | None, _option("The algorithm; by default it follows from the task.", metavar="NAME")] = None,
-    out: Annotated[Path | None, _option("The run folder; a new one under runs/ by default.", metavar="DIR")] = None,
+    task: Task = None,
+    algo: Algo = None,
+    out: Out = None,
     seed: Seed = None,
     steps: Steps = None,
     epochs: Epochs = None,
     minutes: Minutes = None,
     target: Target = None,
-    encoder: Annotated[Path | None, _option("Start from the encoder of a run on images.", metavar="RUN")] = None,
-    config: Annotated[Path | None, _option("A TOML file, such as a run's config.toml.", metavar="FILE")] = None,
+    encoder: Encoder = None,
+    config: ConfigFile = None,
+    ray: Ray = None,
+    tensorboard: Board = False,
     assignments: Set = None,
     as_json: Json = False,
     quiet: Quiet = False,
@@ -89,6 +98,8 @@ def train(
             encoder=encoder,
             config=config,
             set=_parsed(assignments),
+            ray=ray,
+            tensorboard=tensorboard,
             quiet=quiet,
             **budget,
         )
@@ -103,12 +114,59 @@ def resume(
     epochs: Epochs = None,
     minutes: Minutes = None,
     target: Target = None,
+    ray: Ray = None,
+    jobs: Jobs = None,
+    tensorboard: Board = False,
     as_json: Json = False,
     quiet: Quiet = False,
 ) -> None:
-    """Carry on from a checkpoint. A budget given here is the new total."""
+    """Carry on with a run or a sweep. A budget given here is the new total."""
     with _verb():
-        result = optomotor.resume(run, task, quiet=quiet, **_budget(steps, epochs, minutes, target))
+        result = optomotor.resume(
+            run,
+            task,
+            ray=ray,
+            jobs=jobs,
+            tensorboard=tensorboard,
+            quiet=quiet,
+            **_budget(steps, epochs, minutes, target),
+        )
+    print(json.dumps(result) if as_json else sentences.trained(result))
+
+
+@app.command()
+def sweep(
+    task: Task = None,
+    algo: Algo = None,
+    out: Out = None,
+    seeds: Annotated[
+        int | None, _option("Runs of each setting: 5, or 3 in a grid, 1 in a search.", metavar="N")
+    ] = None,
+    grid: Annotated[list[str] | None, _option("Try each of these values.", metavar="KEY=A,B,C")] = None,
+    search: Annotated[list[str] | None, _option("Search a range, or a list.", metavar="KEY=LOW..HIGH")] = None,
+    trials: Annotated[int | None, _option("Settings that a search tries; 20 by default.", metavar="N")] = None,
+    wave: Annotated[int | None, _option("Settings that a search tries at once; 4 by default.", metavar="N")] = None,
+    seed: Seed = None,
+    steps: Steps = None,
+    epochs: Epochs = None,
+    minutes: Minutes = None,
+    target: Target = None,
+    encoder: Encoder = None,
+    config: ConfigFile = None,
+    ray: Ray = None,
+    jobs: Jobs = None,
+    tensorboard: Board = False,
+    assignments: Set = None,
+    as_json: Json = False,
+    quiet: Quiet = False,
+) -> None:
+    """Train over seeds, a grid or a search, and compare. Budgets are for each run."""
+    with _verb():
+        space = {"seeds": seeds, "trials": trials, "wave": wave}
+        varied = {"grid": _parsed(grid, "--grid"), "search": _parsed(search, "--search"), "set": _parsed(assignments)}
+        asked = {"out": out, "seed": seed, "encoder": encoder, "config": config, "tensorboard": tensorboard}
+        every: dict[str, Any] = space | varied | asked | _budget(steps, epochs, minutes, target)
+        result = optomotor.sweep(task, algo, ray=ray, jobs=jobs, quiet=quiet, **every)
     print(json.dumps(result) if as_json else sentences.trained(result))
 
 
@@ -196,10 +254,10 @@ def catalogue(as_json: Json = False) -> None:
     print(json.dumps(listed) if as_json else "\n".join(sentences.catalogue(listed)))
 
 
-def _parsed(assignments: list[str] | None) -> dict[str, Any]:
+def _parsed(assignments: list[str] | None, option: str = "--set") -> dict[str, Any]:
     from optomotor.runs.config import parse_assignments
 
-    return parse_assignments(assignments or [])
+    return parse_assignments(assignments or [], option)
 
 
 def _budget(steps: Any, epochs: Any, minutes: Any, target: Any) -> dict[str, Any]:
@@ -226,12 +284,6 @@ def _verb() -> Iterator[TextIO]:
 
 
 def main() -> None:
-    """The process is our own, so it may be tuned in ways that a library must not impose on its host."""
-    if platform.libc_ver()[0] == "glibc":
-        # Keep freed memory: faulting it in again takes up to half of a convolutional step.
-        trim_threshold, mmap_threshold = -1, -3
-        for option, value in ((trim_threshold, 2**28), (mmap_threshold, 2**25)):
-            ctypes.CDLL(None).mallopt(option, value)
-    gc.set_threshold(100_000, 20, 100)  # Importing and tracing make many objects and little garbage.
+    tune_own_process()
     atexit.register(gc.freeze)  # Spares a last search through all of JAX for garbage.
     app(prog_name="optomotor")

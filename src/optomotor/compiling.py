@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast
 import jax
 from jax.experimental.compilation_cache import compilation_cache
 
+from optomotor.devices import devices
 from optomotor.machine import cache_folder
 from optomotor.settings import value_type
 
@@ -35,6 +36,8 @@ def floats_traced(cls: type[A]) -> type[A]:
 
 def side_by_side(first: Callable[[], A], second: Callable[[], B]) -> tuple[A, B]:
     """Run two compiled jobs on two cores. XLA gives a small network only one, and queues calls in order."""
+    if len(devices()) > 1:  # Two programs that each wait for every device could wait for each other.
+        return first(), second()
     pending = _second_thread.submit(lambda: jax.block_until_ready(second()))
     return jax.block_until_ready(first()), pending.result()
 

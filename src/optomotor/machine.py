@@ -1,8 +1,11 @@
 """What this computer has to give: cores, memory and a place on the disk."""
 
 import collections
+import ctypes
+import gc
 import math
 import os
+import platform
 import shutil
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
@@ -25,7 +28,19 @@ LARGEST_IN_MEMORY = 2**30
 
 def cores() -> int:
     """Those that this process may use, which in a container or a batch job are fewer than the machine's."""
+    if share := os.environ.get("OPTOMOTOR_CORES"):  # Of a sweep's worker.
+        return int(share)
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def tune_own_process() -> None:
+    """For a process that is ours. A library must not impose this on its host."""
+    if platform.libc_ver()[0] == "glibc":
+        # Keep freed memory: faulting it in again takes up to half of a convolutional step.
+        trim_threshold, mmap_threshold = -1, -3
+        for option, value in ((trim_threshold, 2**28), (mmap_threshold, 2**25)):
+            ctypes.CDLL(None).mallopt(option, value)
+    gc.set_threshold(100_000, 20, 100)  # Importing and tracing make many objects and little garbage.
 
 
 def free_memory() -> int:

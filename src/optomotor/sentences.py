@@ -35,8 +35,17 @@ def scored(result: dict[str, Any]) -> str:
     return f"{result['metric']} {figure(result['score'])}{error} over {result['episodes']} fresh episodes{conditions}"
 
 
+def _swept(sweep: dict[str, Any]) -> str:
+    chosen = " ".join(f"{name}={value}" for name, value in sweep["settings"].items())
+    span = " (95% interval {} to {})".format(*map(figure, sweep["interval"])) if sweep["interval"] else ""
+    failed = sum(trial["status"] == "failed" for trial in sweep["trials"])
+    lines = [f"{sweep['metric']} {figure(sweep['score'])}{span}, the interquartile mean of the test scores"]
+    lines += [f"chosen on validation: {chosen}"] * bool(chosen) + [f"{failed} of the trials failed"] * bool(failed)
+    return "\n".join([*lines, f"best run: {sweep['best']}"])
+
+
 def trained(run: dict[str, Any]) -> str:
-    lines = [scored(run), f"{run['steps']:,} steps in {run['seconds']:.1f} s"]
+    lines = [_swept(run) if "trials" in run else scored(run), f"{run['steps']:,} steps in {run['seconds']:.1f} s"]
     if "trained" in run:
         lines[0] += f"\n{figure(run['trained']['score'])} interventions a km on the stretch that was trained on"
     if "reached" in run:

@@ -10,6 +10,7 @@ import numpy as np
 import optax
 
 from optomotor.compiling import compiled
+from optomotor.devices import accelerated, spread
 from optomotor.trees import Layout
 
 Metrics = dict[str, Any]
@@ -86,7 +87,7 @@ def over_minibatches(
     convolutional: bool,
 ) -> tuple[Any, Metrics]:
     """Apply `step(state, minibatch, context)` for each row of indices into `data`; stack its metrics."""
-    if not convolutional:
+    if not convolutional or accelerated():
         return _scanned(step, state, data, rows, context)
     # On a CPU, a convolution's gradient is many times slower inside `lax.scan`.
     data, logged = jax.tree.map(np.asarray, data), []
@@ -98,13 +99,13 @@ def over_minibatches(
 
 @functools.partial(compiled, static=("step",))
 def _single(step: Any, state: Any, minibatch: Any, context: Any) -> tuple[Any, Metrics]:
-    return step(state, minibatch, context)
+    return step(state, spread(minibatch), context)
 
 
 @functools.partial(compiled, static=("step",))
 def _scanned(step: Any, state: Any, data: Any, rows: jax.Array, context: Any) -> tuple[Any, Metrics]:
     def one(state: Any, row: jax.Array) -> tuple[Any, Metrics]:
-        return step(state, jax.tree.map(lambda x: x.at[row].get(mode="promise_in_bounds"), data), context)
+        return step(state, spread(jax.tree.map(lambda x: x.at[row].get(mode="promise_in_bounds"), data)), context)
 
     return jax.lax.scan(one, state, rows)
 

@@ -15,6 +15,7 @@ from optomotor.compiling import compiled, floats_traced
 from optomotor.control.descent import Metrics, Trained
 from optomotor.control.experience import Experience, totals
 from optomotor.control.learner import Clock
+from optomotor.devices import accelerated
 from optomotor.errors import BadInput
 from optomotor.nets.borrowed import Borrowed
 from optomotor.nets.layers import Activation
@@ -38,6 +39,9 @@ class Population(eqx.Module):
     normaliser: Normaliser
     networks: Network
     head: Any
+
+    def members(self, share: slice) -> "Population":
+        return Population(self.normaliser, jax.tree.map(lambda x: x[share], self.networks), self.head)
 
     def act(self, observation: Observation, noise: jax.Array) -> jax.Array:
         inputs = self.normaliser(observation)
@@ -66,6 +70,8 @@ class Evolution:
     def fitted(self, source: Source) -> Self:
         if source.spaces.images:
             self = with_defaults(self, copies=32, sigma=0.02, learning_rate=0.01)
+        elif source.compiled and accelerated() and not self.population:
+            self = with_defaults(self, copies=2048)
         if self.population:
             self = with_defaults(self, copies=self.population)
         self = with_defaults(self, copies=256 if source.compiled else 32, sigma=0.1, learning_rate=0.03)
@@ -75,7 +81,7 @@ class Evolution:
         return self
 
     def usual_steps(self, source: Source) -> int:
-        return 50_000_000 if source.compiled and not source.spaces.images else 2_000_000
+        return 50_000_000 * (8 if accelerated() else 1) if source.compiled and not source.spaces.images else 2_000_000
 
     def memory(self, source: Source) -> int:
         inputs = source.spaces.features + 8000 * len(source.spaces.images)

@@ -19,6 +19,7 @@ from optomotor.control.experience import Experience
 from optomotor.control.learner import Clock
 from optomotor.control.novelty import Novelty
 from optomotor.control.returns import advantages
+from optomotor.devices import accelerated
 from optomotor.nets.borrowed import Borrowed
 from optomotor.nets.layers import Activation
 from optomotor.nets.network import Architecture, Network
@@ -125,6 +126,9 @@ class PPO:
         # With a longer view, a rare fall or ending drowns the small, steady signal that refines a movement.
         self = with_defaults(self, gamma=0.99 if spaces.actions.continuous else 0.995)
         if source.compiled and not spaces.images:
+            if accelerated():
+                # A GPU takes as long over one copy as over thousands.
+                self = with_defaults(self, copies=4096, horizon=32, batch_size=16_384)
             # Steps cost less than updates, so each is used less.
             self = with_defaults(self, copies=64, horizon=64, epochs=2, batch_size=512, growth=1, learning_rate=3e-3)
         elif not (spaces.actions.continuous or spaces.tabular):
@@ -139,7 +143,9 @@ class PPO:
     def usual_steps(self, source: Source) -> int:
         if source.spaces.images:
             return 500_000
-        return 5_000_000 if source.compiled else 500_000 * min(4, (source.spaces.actions.size + 1) // 2)
+        if source.compiled:
+            return 100_000_000 if accelerated() else 5_000_000
+        return 500_000 * min(4, (source.spaces.actions.size + 1) // 2)
 
     def memory(self, source: Source) -> int:
         sample = 6 * source.spaces.observation_bytes + 16 * (source.spaces.features + sum(self.hidden))

@@ -12,11 +12,11 @@ from jaxtyping import Array, Float
 from optomotor.nets.layers import Conv, layer_norm
 from optomotor.spaces import Leaf
 
-Convolutions = Literal["motion", "small", "nature"]
+Convolutions = Literal["motion", "small", "nature", "road"]
 
 # Filters, size and stride of each layer: Mnih et al. 2013 and 2015.
 LAYERS = {"small": ((16, 8, 4), (32, 4, 2)), "nature": ((32, 8, 4), (64, 4, 2), (64, 3, 1))}
-LAYERS["motion"] = LAYERS["small"]
+LAYERS["motion"] = LAYERS["road"] = LAYERS["small"]
 LARGEST_SIDE = 128
 """Larger images are averaged down to this first."""
 
@@ -35,6 +35,7 @@ class ImageEncoder(eqx.Module):
     """`motion` sees the newest frame and the changes that led to it, and normalises each layer as a whole.
 
     A moving ball then stands out from a still background, which normalising each pixel would undo.
+    `road` takes a driver's view, whose contrast is spread round middle grey, and centres it.
     """
 
     layers: tuple[Conv, ...]
@@ -62,6 +63,7 @@ class ImageEncoder(eqx.Module):
 
     def __call__(self, images: Array) -> Float[Array, "*batch features"]:
         x = channels_last(images, self.leaf.shape).astype(jnp.float32) * (1 / self.leaf.white)
+        x = 6 * x - 3 if self.kind == "road" else x
         if self.shrink > 1:
             window = (*[1] * (x.ndim - 3), self.shrink, self.shrink, 1)
             x = jax.lax.reduce_window(x, 0.0, jax.lax.add, window, window, "VALID") / self.shrink**2

@@ -1,5 +1,6 @@
 """A policy: raw observations in, actions out."""
 
+import dataclasses
 from typing import Any
 
 import equinox as eqx
@@ -28,6 +29,8 @@ class Policy(eqx.Module):
     ) -> "Policy":
         """A categorical or Gaussian policy that starts out with no preference."""
         actions = spaces.actions
+        if spaces.hints:  # Only a driving simulator gives them.
+            architecture = dataclasses.replace(architecture, convolutions="road")
         head = Gaussian.of(actions, std) if actions.continuous else Categorical(actions)
         return Policy(
             Normaliser.blank(spaces, borrowed), Network(spaces, architecture, actions.outputs, rng, borrowed), head

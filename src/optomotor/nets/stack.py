@@ -94,7 +94,9 @@ class Layer:
 
     def linear(self, x: Array, weight: Any) -> Array:
         """The part of a conv or dense layer that a decoder transposes."""
-        return x.reshape(x.shape[0], -1) @ weight if self.kind == "dense" else convolve(x, weight, self.stride, self.pad)
+        return (
+            x.reshape(x.shape[0], -1) @ weight if self.kind == "dense" else convolve(x, weight, self.stride, self.pad)
+        )
 
     def __call__(self, w: Weights, x: Array) -> Array:
         activation = ACTIVATIONS[self.activation]
@@ -193,8 +195,11 @@ class Stack(eqx.Module):
             seen.append(layer(held, seen[-1]))
         return seen
 
-    def training(self, inputs: ArrayLike, seed: ArrayLike) -> tuple[Array, dict[int, Weights]]:
-        """With dropout, and with batch norm on the batch's own statistics. Also gives the new running ones."""
+    def training(self, inputs: ArrayLike, seed: ArrayLike, half: bool = False) -> tuple[Array, dict[int, Weights]]:
+        """With dropout, and with batch norm on the batch's own statistics. Also gives the new running ones.
+
+        With `half`, the layers that multiply work in bfloat16. Weights and statistics stay in float32.
+        """
         x, running = jnp.asarray(inputs, jnp.float32), {}
         for place, (layer, weights) in enumerate(zip(self.layers, self.weights, strict=True)):
             if layer.kind == "dropout":
@@ -203,7 +208,9 @@ class Stack(eqx.Module):
                 x, *batch = batch_norm(x, weights["gain"], weights["bias"])
                 seen = zip(("mean", "variance"), batch, strict=True)
                 running[place] = {name: weights[name] + MOMENTUM * (now - weights[name]) for name, now in seen}
-            x = ACTIVATIONS[layer.activation](x) if layer.kind == "norm" else layer(weights, x)
+            if half and layer.kind in ("conv", "dense", "residual"):
+                weights, x = jax.tree.map(lambda each: each.astype(jnp.bfloat16), (weights, x))
+            x = (ACTIVATIONS[layer.activation](x) if layer.kind == "norm" else layer(weights, x)).astype(jnp.float32)
         return x, running
 
     def described(self) -> dict[str, Any]:

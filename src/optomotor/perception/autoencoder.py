@@ -18,6 +18,7 @@ import numpy as np
 from optomotor.compiling import compiled
 from optomotor.data.dataset import Dataset
 from optomotor.data.pictures import Frame
+from optomotor.devices import spread
 from optomotor.nets.layers import ACTIVATIONS, Activation, chance
 from optomotor.nets.stack import Layer, Stack, Weights
 from optomotor.nets.windows import plus_each_channel
@@ -136,6 +137,7 @@ def denoising_update(
 def _step(
     descent: Descent, below: Stack | None, images: Any, seed: Any, rate: Any, noise: Any
 ) -> tuple[Descent, Metrics]:
+    images = spread(images)
     inputs = below(images) if below else images
     clean = inputs if below else images / 255
     share = noise * (np.arange(len(inputs)) % LEFT_CLEAN != LEFT_CLEAN - 1).reshape(-1, *[1] * (inputs.ndim - 1))

@@ -16,6 +16,7 @@ import numpy as np
 
 from optomotor.compiling import compiled
 from optomotor.data.dataset import Dataset, Part
+from optomotor.devices import accelerated, spread
 from optomotor.nets.borrowed import Finetune, frozen_layers
 from optomotor.nets.stack import Layer, Stack
 from optomotor.perception.augment import augmented
@@ -23,7 +24,7 @@ from optomotor.perception.course import Course, Metrics, Moment, Stage, batches
 from optomotor.perception.features import through
 from optomotor.perception.optimiser import Descent, Optimiser, gradient_sizes
 from optomotor.perception.probe import fitted_top, softmax
-from optomotor.settings import setting
+from optomotor.settings import setting, with_defaults
 
 USUAL_IMAGES = 140_000
 """Shown to a network that starts from scratch, when there is no budget."""
@@ -60,6 +61,7 @@ class Supervised:
     weight_decay: float = setting(None, "Shrinks the weights by this times the learning rate, each step.", 0, 10)
     smoothing: float = setting(0.05, SMOOTHING_HELP, 0, 0.9)
     augment: float = setting(None, "The share of images that are shifted, mirrored or blotted.", 0, 1)
+    bfloat16: bool | None = setting(None, "Train with products in half precision. A GPU does by default.")
 
 
 def standardising(train: Part) -> Stack:
@@ -76,7 +78,11 @@ class Lessons:
     """The stages that learn from labels. Their state is a `Descent` on the layers that learn and the mirror's top."""
 
     def __init__(self, settings: Supervised, data: Dataset, stack: Stack, frozen: int = 0) -> None:
-        self.settings, self.data, self.train = settings, data, data.train.labelled
+        self.settings, self.data, self.train = (
+            with_defaults(settings, bfloat16=accelerated()),
+            data,
+            data.train.labelled,
+        )
         self.frozen, tuned = stack[:frozen], stack[frozen:]
         # A mirror image may be of another class, as b is of d. So it is named by the top layer plus this one,
         # which stays near zero where mirroring changes nothing. The model does not keep it.
@@ -112,7 +118,9 @@ class Lessons:
         rate = settings.learning_rate * moment.rate
         knobs = np.array([rate, settings.weight_decay, settings.smoothing], np.float32)
         seed = rng.integers(2**32, dtype=np.uint32)
-        descent, metrics = _step(descent, inputs, self.train.labels[rows], mirrored, seed, knobs)
+        descent, metrics = _step(
+            descent, (inputs, self.train.labels[rows], mirrored), seed, knobs, bool(settings.bfloat16)
+        )
         return descent, {**metrics, "learning_rate": rate}
 
     @functools.cached_property
@@ -154,16 +162,16 @@ def accuracy(logits: np.ndarray, labels: np.ndarray) -> float:
 
 def usual_batch(count: int, largest: int) -> int:
     """Small sets get small minibatches, so that an epoch has some updates."""
-    return min(largest, max(16, 1 << (count // 64).bit_length()))
+    return min(largest * (4 if accelerated() else 1), max(16, 1 << (count // 64).bit_length()))
 
 
-@compiled
-def _step(descent: Descent, inputs: Any, labels: Any, mirrored: Any, seed: Any, knobs: Any) -> tuple[Descent, Metrics]:
-    learning_rate, weight_decay, smoothing = knobs
+@functools.partial(compiled, static=("half",))
+def _step(descent: Descent, batch: Any, seed: Any, knobs: Any, half: bool) -> tuple[Descent, Metrics]:
+    (inputs, labels, mirrored), (learning_rate, weight_decay, smoothing) = spread(batch), knobs
 
     def loss(weights: tuple[Stack, Stack]) -> tuple[jax.Array, Any]:
         stack, mirror = weights
-        features, running = stack[:-1].training(inputs, seed)
+        features, running = stack[:-1].training(inputs, seed, half)
         logits = stack[-1:](features) + mirrored[:, None] * mirror(features)
         wanted = (1 - smoothing) * jax.nn.one_hot(labels, logits.shape[1]) + smoothing / logits.shape[1]
         loss = -(wanted * jax.nn.log_softmax(logits)).sum(1).mean()

@@ -8,6 +8,7 @@ import numpy as np
 
 from optomotor.data.dataset import Dataset
 from optomotor.data.pictures import Frame
+from optomotor.devices import accelerated
 from optomotor.nets import resnet
 from optomotor.nets.borrowed import FINETUNE_HELP, Finetune
 from optomotor.nets.layer_list import parse_layers
@@ -21,6 +22,8 @@ SMALL = "conv(16), max(2), norm, conv(48), max(2), norm, dense(128), norm"
 LARGE = "conv(24), max(2), norm, conv(48), norm, conv(48), max(2), norm, conv(96), norm, max(2), dense(128), norm"
 SMALL_RATE, LARGE_RATE = 6500, 2000
 """About how many images of 28×28 each learns from in a second on two cores."""
+ACCELERATED = 50
+"""A guess at how many times as many a GPU learns from. It only chooses the network for --minutes."""
 SMALL_ENOUGH = 800_000
 """Images shown, past which the small network gains little."""
 RESNET_RATE = 900_000
@@ -47,9 +50,10 @@ class CNN(Supervised):
             self = with_defaults(self, layers="", batch_size=usual_batch(brief.training, 32), optimiser="adam")
             return with_defaults(self, learning_rate=0.01, weight_decay=0.0, augment=float(self.finetune == "all"))
         self = with_defaults(self, batch_size=usual_batch(brief.training, 128), optimiser="muon", weight_decay=0.05)
-        images, trunk = brief.images(self.batch_size, SMALL_RATE) or usual_images(brief.training), SMALL
+        haste = ACCELERATED if accelerated() else 1
+        images, trunk = brief.images(self.batch_size, SMALL_RATE * haste) or usual_images(brief.training), SMALL
         if images > SMALL_ENOUGH:
-            images, trunk = brief.images(self.batch_size, LARGE_RATE) or images, LARGE
+            images, trunk = brief.images(self.batch_size, LARGE_RATE * haste) or images, LARGE
         # Larger images are first brought down to the size that the trunk is made for.
         side = min(brief.size or self.frame(brief)[:2])
         stem = "conv(16, size=4, stride=2), norm, " * max(0, round(math.log2(side / 30)))

@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from optomotor.compiling import compiled
+from optomotor.devices import accelerated
 from optomotor.machine import roomy
 from optomotor.nets.stack import Stack
 
@@ -16,7 +17,7 @@ BATCH_VALUES = 2**21
 
 
 def batch_size_for(stack: Stack) -> int:
-    fitting = BATCH_VALUES // max(map(math.prod, stack.shapes)) * (1 if jax.default_backend() == "cpu" else 16)
+    fitting = BATCH_VALUES // max(map(math.prod, stack.shapes)) * (16 if accelerated() else 1)
     return min(1 << max(fitting, 1).bit_length() - 1, 512)
 
 

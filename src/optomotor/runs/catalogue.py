@@ -5,10 +5,11 @@ from typing import Any
 import gymnasium as gym
 
 from optomotor import settings
-from optomotor.control.algorithms import learner_class
+from optomotor.control.algorithms import DEFAULT, learner_class
 from optomotor.data.drives.camera import Calibration
 from optomotor.data.shapes import BUILT_IN
 from optomotor.data.splits import Splitting
+from optomotor.errors import BadInput
 from optomotor.runs import kinds
 from optomotor.runs.control_planning import Borrowing, Closing
 from optomotor.runs.driving.planning import Driving
@@ -32,6 +33,16 @@ def catalogue() -> dict[str, Any]:
         "image_settings": settings.describe(planning.Framing) + settings.describe(Splitting),
         "drive_settings": settings.describe(Driving) + calibration,
     }
+
+
+def setting_groups(kind: kinds.Kind, algo: str | None) -> list[Any]:
+    """The classes that declare what `--set` takes. With no algorithm named for images, those of any default."""
+    if (algo in kinds.SEEING) != (kind == "images") and algo:
+        raise BadInput(f"{algo} cannot learn from {'images' if kind == 'images' else f'a {kind}'}.")
+    if kind == "images":
+        names = [algo] if algo else ["cnn", "autoencoder", "faster-rcnn"]
+        return [*map(planning.learner_class, names), planning.Framing, Splitting]
+    return [learner_class(algo or DEFAULT), Driving if kind == "drive" else Hosting, Closing, Borrowing]
 
 
 def _entry(cls: Any) -> dict[str, Any]:

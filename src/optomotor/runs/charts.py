@@ -8,7 +8,7 @@ import matplotlib
 import numpy as np
 from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter
+from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from optomotor.runs.drawing import colour
 
@@ -115,6 +115,19 @@ def route(paths: Sequence[Any], interventions: Any) -> str:
         axes.plot(*np.array(path, float), color=INK, linewidth=2.5, solid_capstyle="round")
     axes.plot(*np.array(interventions, float), "o", color=colour(1), alpha=0.4, markersize=6, markeredgewidth=0)
     axes.set_aspect("equal", "datalim")
+    return _svg(axes)
+
+
+@matplotlib.rc_context(STYLE)
+def intervals(trials: Sequence[dict[str, Any]], metric: str) -> str:
+    axes = _axes("trial", "interventions a km" if metric == "interventions_per_km" else "score")
+    for index, (value, span) in enumerate((("validation", "validation_interval"), ("score", "interval"))):
+        for trial in (each for each in trials if each[value] is not None):
+            place = float(trial["trial"]) + 0.16 * index - 0.08
+            axes.plot([place] * 2, np.array(trial[span] or [trial[value]] * 2, float), color=colour(index), linewidth=2)
+            axes.plot(place, float(trial[value]), "o", color=colour(index), markersize=5)
+    axes.set_xlim(-0.5, len(trials) - 0.5)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     return _svg(axes)
 
 

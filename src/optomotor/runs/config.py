@@ -27,6 +27,7 @@ class Config:
     minutes: float | None = setting(None, "The budget in minutes.", 0.001, 10**7)
     target: float | None = setting(None, "The score at which to stop.")
     encoder: str | None = setting(None, "The run whose encoder this one starts from.")
+    tensorboard: bool | None = setting(None, "Write the metrics for TensorBoard too.")
     settings: Mapping[str, Any] = dataclasses.field(default_factory=dict)
     env: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
@@ -44,7 +45,7 @@ class Config:
             elif name.lower().startswith("env."):
                 env[name[4:]] = value
             else:
-                own[_spelling(name)] = value
+                own[spelling(name)] = value
         for name, value in env.items():
             try:
                 tomli_w.dumps({name: value})
@@ -65,7 +66,7 @@ class Config:
         try:
             if path.stat().st_size > LARGEST_CONFIG:
                 raise ValueError(f"it is over {LARGEST_CONFIG:,} bytes")
-            data = {_spelling(key): value for key, value in tomllib.loads(path.read_text("utf-8-sig")).items()}
+            data = {spelling(key): value for key, value in tomllib.loads(path.read_text("utf-8-sig")).items()}
         except (OSError, ValueError, RecursionError) as error:
             raise BadInput(f"{path} cannot be read as TOML in UTF-8: {error}.") from None
         require_format(path, data.pop("format", FORMAT))
@@ -90,16 +91,16 @@ def require_format(path: Path, version: Any) -> None:
         raise BadInput(f"{path} has format {version!r}, and this Optomotor reads format {FORMAT}. Upgrade Optomotor.")
 
 
-def parse_assignments(assignments: list[str]) -> dict[str, Any]:
-    """`--set KEY=VALUE` arguments."""
+def parse_assignments(assignments: list[str], option: str = "--set") -> dict[str, Any]:
+    """`--set KEY=VALUE` arguments. A sweep's options keep their values as text."""
     parsed = {}
     for assignment in assignments:
         name, equals, text = (part.strip() for part in assignment.partition("="))
         if not name or not equals:
-            raise BadInput(f"--set takes KEY=VALUE, as in --set learning_rate=3e-4, not '{assignment}'.")
-        parsed[name] = settings.parse_value(text)
+            raise BadInput(f"{option} takes KEY=VALUE, as in {option} learning_rate=3e-4, not '{assignment}'.")
+        parsed[name] = settings.parse_value(text) if option == "--set" else text
     return parsed
 
 
-def _spelling(name: str) -> str:
+def spelling(name: str) -> str:
     return name.strip().lower().replace("-", "_")

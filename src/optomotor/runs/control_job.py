@@ -18,6 +18,7 @@ from optomotor.runs.folder import Arrays, Folder
 from optomotor.runs.model import save_policy, spaces_as_json
 from optomotor.spaces import Spaces
 from optomotor.worlds.interface import Seeds, Source, Stream
+from optomotor.worlds.shared_out import training_copies
 
 USUAL_EPISODES = 100
 REPORT_SECONDS = 3.5
@@ -51,7 +52,9 @@ class ControlJob:
     def __init__(self, source: Source, learner: Learner, seed: int, borrowed: Borrowed | None = None) -> None:
         self.source, self.learner, self.seed = source, learner, seed
         self.state = learner.start(source.spaces, np.random.default_rng([seed, 0]), borrowed)
-        self.world = Experience(source.copies(learner.copies), Seeds.of(seed, Stream.TRAINING), source.clips_rewards)
+        self.world = Experience(
+            training_copies(source, learner.copies), Seeds.of(seed, Stream.TRAINING), source.clips_rewards
+        )
         self.scorer = Scorer(source)
         self.record = Record()
         self._best = self.policy
@@ -115,6 +118,10 @@ class ControlJob:
         best, last = (self.scorer.play(p, seeds, self._check_episodes, count) for p in (self._best, self.policy))
         lead = best.returns - last.returns
         return (self._best, record.best_steps) if lead.mean() > standard_error(lead) else (self.policy, self.steps)
+
+    def validated(self, policy: Any, count: int) -> float:
+        """On episodes that no check has used, and that are the same whatever the settings."""
+        return float(self.scorer.play(policy, Seeds.of(self.seed, Stream.CHECKS), 2**28, count).returns.mean())
 
     def save(self) -> tuple[Arrays, dict[str, Any]]:
         arrays = trees.named({"learner": self.state, "best": self._best, "world": self.world.save()})

@@ -20,6 +20,7 @@ from optomotor.worlds.interface import CannotRender, Seeds, Source, Stream
 @dataclasses.dataclass(frozen=True)
 class Closing:
     episodes: int | None = setting(None, "Episodes for the final score: 100, or fewer if they are slow.", 1, 10**6)
+    validation_episodes: int | None = setting(None, "Other episodes, for a score to choose settings by.", 1, 10**6)
     video: bool = setting(True, "Film the policy for the report.")
 
 
@@ -52,7 +53,9 @@ def concluded(job: ControlJob, loop: Loop, folder: Folder) -> dict[str, Any]:
             episodes = job.scorer.play(policy, seeds, 0, closing.episodes)
         else:
             episodes = job.scorer.play_within(policy, seeds, USUAL_EPISODES, seconds, episode_seconds)
-        filmed = filming.result() if filming else film()
+        filmed: dict[str, Any] = filming.result() if filming else film()
+    if closing.validation_episodes:
+        filmed |= {"validation": job.validated(policy, closing.validation_episodes)}
     return {**played_on(source), "model_steps": step, **summary(episodes), **filmed}
 
 

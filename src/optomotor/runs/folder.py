@@ -108,6 +108,8 @@ class Folder:
         self.checkpoint = self.path / "checkpoint.safetensors"
         self.report = self.path / "report.html"
         self.onnx = self.path / "model.onnx"
+        self.tensorboard = self.path / "tensorboard"
+        self.sweep = self.path / "sweep.json"
         self.clip = self.path / "clip.mp4"
         self.legend = self.path / "legend.json"
         self.splits = self.path / "splits.json"
@@ -163,6 +165,8 @@ class Folder:
             lock.release()
 
     def read_config(self) -> Config:
+        if self.sweep.is_file():
+            raise BadInput(f"{self.path} is a sweep. Name one of its runs, such as {self.path / 'best'}.")
         if not self.config.is_file():
             problem = "has no config.toml" if self.path.is_dir() else "is not a folder"
             raise BadInput(f"{self.path} {problem}. Name a run folder that 'optomotor train' made.")

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import math
 import signal
 import threading
 import time
@@ -14,6 +15,7 @@ from optomotor.errors import Interrupted, RunFailed
 from optomotor.runs.config import Config
 from optomotor.runs.folder import Arrays, Folder, damaged_if_unreadable, read_arrays, write_arrays
 from optomotor.runs.progress import Progress
+from optomotor.runs.tensorboard import board
 
 CHECKPOINT_SECONDS = 5.0
 CHECKPOINT_SHARE = 0.02
@@ -110,8 +112,8 @@ class Loop:
             self.job.restore(arrays, facts["job"])
         self._zero -= self.ledger.seconds
 
-    def run(self, folder: Folder, display: Progress) -> None:
-        """Train until the budget is spent or the target is met."""
+    def run(self, folder: Folder, display: Progress, pause: float = math.inf) -> None:
+        """Train until the budget is spent, the target is met, or the share `pause` of the budget has gone."""
         ledger = self._adopt_budget()
         folder.rewind_metrics(self.job.steps)
         if ledger.spent or ledger.reached:
@@ -119,10 +121,15 @@ class Loop:
         for stale in (folder.result, folder.clip, folder.exhibits, folder.report, folder.onnx):
             stale.unlink(missing_ok=True)
         save_at = self.seconds + (CHECKPOINT_SECONDS if self.job.steps else 0)
-        with _interrupts() as interrupted:
-            while not (ledger.spent or ledger.reached):
-                self._advance(folder, display)
-                if ledger.spent or ledger.reached or interrupted() or self.seconds >= save_at:
+
+        def over() -> bool:
+            return ledger.spent or ledger.reached or self._progress() >= pause
+
+        with _interrupts() as interrupted, board(folder, self.config.tensorboard) as chart:
+            while not over():
+                if row := self._advance(folder, display):
+                    chart(row)
+                if over() or interrupted() or self.seconds >= save_at:
                     before = self.seconds
                     self._save(folder)
                     save_at = self.seconds + max(CHECKPOINT_SECONDS, (self.seconds - before) / CHECKPOINT_SHARE)
@@ -149,7 +156,8 @@ class Loop:
             shares.append((self.seconds - ledger.cycle_seconds) / room)
         return min(max(shares), 1.0)
 
-    def _advance(self, folder: Folder, display: Progress) -> None:
+    def _advance(self, folder: Folder, display: Progress) -> dict[str, float] | None:
+        """Gives the row of metrics, if one was logged."""
         job, ledger = self.job, self.ledger
         start, steps = self.seconds, job.steps
         for name, value in job.advance(self._progress(), self.config).items():
@@ -169,14 +177,14 @@ class Loop:
         if check:
             ledger.note("check", np.array(check[0]))
             ledger.check_seconds += self.seconds - start
-        if check or ledger.spent or job.steps >= ROW_GROWTH * ledger.logged_steps:
-            self._log(folder)
         display.update(job.steps, progress, self.seconds, job.score)
+        return self._log(folder) if check or ledger.spent or job.steps >= ROW_GROWTH * ledger.logged_steps else None
 
-    def _log(self, folder: Folder) -> None:
+    def _log(self, folder: Folder) -> dict[str, float]:
         means = {name: float(f"{total / count:.6g}") for name, (total, count) in self.ledger.row.items() if count}
-        folder.append_metrics({"steps": self.job.steps, "seconds": round(self.seconds, 3), **means})
+        folder.append_metrics(row := {"steps": self.job.steps, "seconds": round(self.seconds, 3), **means})
         self.ledger.row, self.ledger.logged_steps = {}, self.job.steps
+        return row
 
     def _save(self, folder: Folder) -> None:
         self.ledger.seconds = self.seconds

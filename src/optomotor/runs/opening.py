@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from optomotor import settings
+from optomotor.cluster import Cluster, joined
 from optomotor.control.algorithms import DEFAULT
 from optomotor.errors import BadInput
 from optomotor.runs import kinds
@@ -24,6 +25,14 @@ if TYPE_CHECKING:
     from optomotor.runs.driving.model import Driver
     from optomotor.runs.driving.proving import Ground
     from optomotor.runs.training import Plan
+
+WIDE = 512
+"""A hidden layer from which even a network that steps a host environment gains from an accelerator."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Widths:
+    hidden: tuple[int, ...] = settings.setting((), "As any learner declares it.", 1, 16_384)
 
 
 def saved_task(config: Config, folder: Folder | None = None) -> Task:
@@ -51,9 +60,17 @@ def saved_task(config: Config, folder: Folder | None = None) -> Task:
 
 @contextlib.contextmanager
 def planned(
-    task: Task, kind: kinds.Kind, config: Config, module: Any, resumed: Folder | None, quiet: bool
+    task: Task,
+    kind: kinds.Kind,
+    config: Config,
+    module: Any,
+    resumed: Folder | None,
+    quiet: bool,
+    ray: str | None = None,
 ) -> Iterator["Plan"]:
     told = functools.partial(say, quiet=quiet)
+    if ray is not None and kind != "world":
+        raise BadInput(f"--ray shares out a sweep, or a world's copies. One run on {config.task} stays on one machine.")
     if kind == "images":
         with _images(task) as found:
             from optomotor.runs.vision import planning
@@ -68,21 +85,29 @@ def planned(
 
             yield driving.planned(config, opened, module, resumed, told)
     else:
-        with world(task, config) as source:
+        with joined(ray) as cluster, world(task, config, cluster) as source:
             from optomotor.runs import control_planning
 
+            if cluster and source.compiled and config.algo != "es":
+                raise BadInput(
+                    f"{source.name} is compiled, and steps faster here than a cluster could. --ray is for es on it."
+                )
             yield control_planning.planned(
                 dataclasses.replace(config, algo=config.algo or DEFAULT), source, module, resumed
             )
 
 
 @contextlib.contextmanager
-def world(task: Task, config: Config) -> Iterator[Source]:
+def world(task: Task, config: Config, cluster: Cluster | None = None) -> Iterator[Source]:
     hosting = settings.with_defaults(
         settings.build(Hosting, config.settings), single=config.settings.get("copies") == 1
     )
-    with contextlib.closing(open_source(task, config.env, hosting)) as source, _compiling():
-        yield source
+    with contextlib.closing(open_source(task, config.env, hosting, cluster)) as source, _compiling():
+        from optomotor.devices import on_the_cpu
+
+        wide = max(settings.build(Widths, config.settings).hidden, default=0) >= WIDE
+        with on_the_cpu(config.algo == "q-table" or not (source.compiled or source.spaces.images or wide)):
+            yield source
 
 
 @contextlib.contextmanager

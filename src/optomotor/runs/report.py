@@ -12,12 +12,13 @@ import jinja2
 import numpy as np
 
 from optomotor import settings
+from optomotor.errors import BadInput
 from optomotor.runs import charts
 from optomotor.runs.config import Config
-from optomotor.runs.drawing import colour
+from optomotor.runs.drawing import COLOURS, colour
 from optomotor.runs.folder import Folder, damaged_if_unreadable, read_json, write_text
 from optomotor.runs.insight import insights
-from optomotor.runs.kinds import kind_of_run, metric_of
+from optomotor.runs.kinds import LOWER_IS_BETTER, kind_of_run, metric_of
 from optomotor.runs.progress import figure
 
 
@@ -54,7 +55,7 @@ class Recorded:
             **config.settings,
             **{f"env.{k}": v for k, v in config.env.items()},
         }
-        return {name: _shown(value) for name, value in asked.items() if name not in ("task", "seed")}
+        return {name: _shown(value) for name, value in asked.items() if name not in ("task", "seed", "tensorboard")}
 
     @property
     def clip(self) -> str | None:
@@ -63,7 +64,21 @@ class Recorded:
         return base64.b64encode(clip.read_bytes()).decode() if clip.is_file() and not clip.is_symlink() else None
 
 
-def write_report(path: Path, folders: Sequence[Folder]) -> None:
+def write_sweep_report(path: Path, folder: Folder) -> None:
+    """Its table has every trial, and its curves are those of the best few."""
+    if (sweep := folder.read_result()) is None:
+        raise BadInput(f"{folder.path} is a sweep that has not finished. Carry on with: optomotor resume {folder.path}")
+    with damaged_if_unreadable(folder.result):
+        sign = 1 if sweep["metric"] in LOWER_IS_BETTER else -1
+        ranked = sorted(
+            (t for t in sweep["trials"] if t["runs"]),
+            key=lambda t: (t["validation"] is None, sign * (t["validation"] or 0)),
+        )
+        shown = [Folder(folder.path / "trials" / Path(name).name) for t in ranked[: len(COLOURS)] for name in t["runs"]]
+        write_report(path, shown, sweep=sweep, intervals=charts.intervals(sweep["trials"], sweep["metric"]))
+
+
+def write_report(path: Path, folders: Sequence[Folder], **more: Any) -> None:
     runs = [Recorded.read(folder) for folder in folders]
     by_task: dict[Any, dict[str, list[Recorded]]] = defaultdict(lambda: defaultdict(list))
     for run in runs:
@@ -76,11 +91,11 @@ def write_report(path: Path, folders: Sequence[Folder]) -> None:
     )
     pages.filters["figure"] = figure
     sections = [_section(task, metric, list(groups.values())) for (task, metric), groups in by_task.items()]
-    only = runs[0] if len(runs) == 1 else None
+    only = runs[0] if len(runs) == 1 and not more else None
     with damaged_if_unreadable(folders[0].path):
         kind = only and kind_of_run(only.config)
         own = {"kind": kind, **_OWN[kind](only)} if only and kind else {}
-        page = pages.get_template("report.html").render(sections=sections, only=only, **own, count=len(runs))
+        page = pages.get_template("report.html").render(sections=sections, only=only, **own, **more, count=len(runs))
     write_text(path, page)
 
 

@@ -64,6 +64,7 @@ def train_and_report(loop: Loop, plan: Plan, folder: Folder, quiet: bool, resume
             "seconds": round(loop.seconds, 3),
             **_target(loop),
             **scored,
+            "task": config.task,
         }
     result |= {"run": str(folder.path)}
     if resumed:
@@ -74,6 +75,13 @@ def train_and_report(loop: Loop, plan: Plan, folder: Folder, quiet: bool, resume
 
     write_report(folder.report, [folder])
     return result
+
+
+def train_until(loop: Loop, folder: Folder, share: float) -> float | None:
+    """Leave a checkpoint from which a resume is exact, and say how training is going."""
+    with Progress("", loop.job.metric, quiet=True) as display:
+        loop.run(folder, display, share)
+    return loop.job.score
 
 
 def identity(config: Config, folder: Folder) -> dict[str, Any]:

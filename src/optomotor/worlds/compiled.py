@@ -13,6 +13,7 @@ import numpy as np
 
 from optomotor import trees
 from optomotor.compiling import compiled
+from optomotor.devices import spread
 from optomotor.errors import BadInput
 from optomotor.spaces import Observation, Spaces
 from optomotor.worlds.interface import (
@@ -68,7 +69,7 @@ class Dynamics(eqx.Module):
             after, transition = self._step(batch, actor.act(batch.observation, noise))
             return after, (transition, jax.tree.map(lambda x: x[0], batch.states))
 
-        return jax.lax.scan(step, batch, noise)
+        return jax.lax.scan(step, spread(batch), noise)
 
     def _fresh(self, keys: jax.Array) -> Batch:
         states = jax.vmap(self.world.reset)(_draw(keys, jnp.zeros(len(keys), jnp.int32)))
@@ -157,7 +158,9 @@ class CompiledSource:
     single = False
     clips_rewards = False
 
-    def __init__(self, name: str, world: World, max_steps: int | None = None) -> None:
+    def __init__(self, name: str, world: World, max_steps: int | None = None, shared_by: Any = None) -> None:
+        """`shared_by` is a function that makes the world, and a cluster on which training copies are to live."""
+        self.shared_by, self.closing = shared_by, list[Any]()
         self.name, self.world, self.max_steps = name, world, max_steps or world.max_steps
         self.notes: dict[str, Any] = {}
         try:
@@ -186,7 +189,8 @@ class CompiledSource:
         return Film(self.world.frames_per_second, self._scenes(actor, seeds))
 
     def close(self) -> None:
-        pass
+        while self.closing:
+            self.closing.pop().close()
 
     def _trace(self) -> None:
         """Find a mistake in a user's world now, before there is a run folder."""

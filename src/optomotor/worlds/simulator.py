@@ -12,13 +12,15 @@ from typing import TYPE_CHECKING, Any
 import gymnasium as gym
 import numpy as np
 
+from optomotor.cluster import Cluster
 from optomotor.errors import BadInput, RunFailed
 from optomotor.machine import cores
+from optomotor.processes import Worker
 from optomotor.spaces import Observation, Spaces
 from optomotor.worlds.bank import Bank
+from optomotor.worlds.host import Host
 from optomotor.worlds.interface import Actor, CannotRender, Film, Seeds
 from optomotor.worlds.maps import map_of
-from optomotor.worlds.workers import Host, Worker
 
 if TYPE_CHECKING:
     from optomotor.worlds.hosted import HostedCopies
@@ -28,6 +30,8 @@ Make = Callable[[], gym.Env[Any, Any]]
 HANDOVER_SECONDS = 150e-6
 """A process must be given this much work in each step to repay the messages to and from it."""
 USUAL_COPIES = 16
+MOST_FAR_WORKERS = 32
+"""On a cluster, unless `processes` says more."""
 ENDLESS_STEPS, ENDLESS_TABULAR_STEPS = 10_000, 1_000
 """Time limits for environments that declare none."""
 
@@ -46,13 +50,17 @@ class Simulator:
         max_steps: int | None = None,
         processes: int | None = None,
         borrowed: bool = False,
+        far: tuple[Cluster, Make] | None = None,
     ) -> None:
-        """`env` is a first copy, left open if `borrowed`. Without a `make` that works, it is the only one."""
+        """`env` is a first copy, left open if `borrowed`. Without a `make` that works, it is the only one.
+
+        With `far`, copies are made and stepped on a cluster's workers alone.
+        """
         self._borrowed = borrowed
         self.name, self._env, self._make_filmed = name, env, make_filmed
         self._own = Host(make)
-        self._workers: list[Worker] = []
-        self._workers_proven = False
+        self._workers: list[Any] = []
+        self._workers_proven = self._far = far is not None
         self._banks = itertools.count()
         self.spaces = _spaces(name, env)
         self.map = map_of(env.unwrapped) if self.spaces.tabular else None
@@ -64,12 +72,19 @@ class Simulator:
         second = _another(make, env)
         self.single = second is None
         self._forced = processes is not None
-        if second is not None:
+        if far:
+            if second is None:
+                raise BadInput(f"--ray makes copies of {name} on other machines, and only one copy of it can exist.")
+            second.close()
+            self._workers = [
+                far[0].worker(Host(far[1])) for _ in range(processes or min(far[0].cores, MOST_FAR_WORKERS))
+            ]
+        elif second is not None:
             with contextlib.closing(second):
                 self._step_seconds = _time_step(second)
             wanted = processes or min(cores(), self._processes_worth(USUAL_COPIES))
             with contextlib.suppress(Exception):  # A factory that cannot be pickled stays in this process.
-                self._workers = [Worker(make) for _ in range(wanted - 1)]
+                self._workers = [Worker(Host(make)) for _ in range(wanted - 1)]
 
     def copies(self, count: int) -> "HostedCopies":
         from optomotor.worlds.hosted import HostedCopies
@@ -78,7 +93,8 @@ class Simulator:
         if self.single:
             self._own.banks[bank] = Bank([self._env], self.spaces, self.max_steps, 1)
             return HostedCopies(self.name, self.spaces, bank, [self._own], 1)
-        hosts = [self._own, *self._workers][: count if self._forced else self._processes_worth(count)]
+        hosts = self._workers if self._far else [self._own, *self._workers]
+        hosts = hosts[: count if self._forced or self._far else self._processes_worth(count)]
         try:
             copies = self._opened(hosts, bank, count)
         except RunFailed:
@@ -122,7 +138,7 @@ class Simulator:
         if self.single or self._make_filmed is None:
             raise CannotRender(f"{self.name} was not made with render_mode='rgb_array'.")
         try:
-            host: Any = Worker(self._make_filmed)  # Where a graphics driver that aborts does no harm.
+            host: Any = Worker(Host(self._make_filmed))  # Where a graphics driver that aborts does no harm.
         except Exception:
             host = Host(self._make_filmed)
         with contextlib.closing(host):

@@ -13,6 +13,7 @@ from typing import Any
 
 import gymnasium as gym
 
+from optomotor.cluster import Cluster, Parcel
 from optomotor.errors import BadInput, require_extra, suggest
 from optomotor.settings import setting
 from optomotor.worlds.builtin import WORLDS, make_world
@@ -44,12 +45,14 @@ def is_users_code(name: str) -> bool:
     return ":" in name and not name.startswith("gymnax:")
 
 
-def open_source(task: Task, options: Mapping[str, Any], hosting: Hosting) -> Source:
+def open_source(task: Task, options: Mapping[str, Any], hosting: Hosting, cluster: Cluster | None = None) -> Source:
     """`options` go to the task's constructor."""
     name = task_name(task)
     if isinstance(task, str) and ":" not in task and (game := _atari_spec(task)):
         from optomotor.worlds.atari import AtariSource
 
+        if cluster:
+            raise BadInput(f"{name} is stepped by ALE's own threads, which --ray cannot share out. A sweep of it can.")
         return AtariSource(game, options, hosting.max_steps)
     try:
         recipe = _recipe(task, dict(options))
@@ -63,13 +66,14 @@ def open_source(task: Task, options: Mapping[str, Any], hosting: Hosting) -> Sou
     if isinstance(made, gym.Env):
         make = None if hosting.single else recipe
         filmed = recipe and dataclasses.replace(recipe, filmed=True)
-        return Simulator(name, made, make, filmed, hosting.max_steps, hosting.processes, borrowed=not recipe)
+        far = (cluster, _carried(name, make)) if cluster else None
+        return Simulator(name, made, make, filmed, hosting.max_steps, hosting.processes, not recipe, far)
 
     from optomotor.worlds.compiled import CompiledSource
     from optomotor.worlds.world import World
 
     if isinstance(made, World):
-        return CompiledSource(name, made, hosting.max_steps)
+        return CompiledSource(name, made, hosting.max_steps, cluster and (_carried(name, recipe), cluster))
     raise BadInput(
         f"{name} gives a {type(made).__name__}. It must give one gymnasium.Env (Optomotor makes "
         "the copies itself, so not a vector environment) or an optomotor.World."
@@ -112,6 +116,34 @@ class Named:
             raise BadInput(f"{self.file} defines no '{self.name}'.{suggest(self.name, public)}")
         found = getattr(module, self.name)
         return found if callable(found) else lambda: found
+
+
+@dataclasses.dataclass(frozen=True)
+class Carried:
+    """A `Named` with its file and the Python files beside it, for a machine that lacks them."""
+
+    files: Parcel
+    file: str
+    name: str
+
+    @staticmethod
+    def of(named: Named) -> "Carried":
+        return Carried(Parcel.of(named.file.parent, named.file.parent.glob("*.py")), named.file.name, named.name)
+
+    def __call__(self, **options: Any) -> Any:
+        return Named(self.files.unpacked() / self.file, self.name)(**options)
+
+
+def portable(task: Task) -> Task:
+    """The task in a form that another machine can open."""
+    recipe = _recipe(task, {}) if isinstance(task, str) and ".py:" in task else None
+    return Carried.of(recipe.factory) if recipe and isinstance(recipe.factory, Named) else task
+
+
+def _carried(name: str, recipe: Recipe | None) -> Recipe:
+    if recipe is None:
+        raise BadInput(f"--ray makes copies of {name} on other machines, and only one copy of it can exist.")
+    return Recipe(Carried.of(recipe.factory), recipe.options) if isinstance(recipe.factory, Named) else recipe
 
 
 @functools.cache

@@ -29,7 +29,7 @@ UNITS: Mapping[str, Mapping[str, float]] = {
     "time": {"": 1, "s": 1, "sec": 1, "seconds": 1, "utc": 1, "ms": 1e-3},
     "speed": {"": 1, "m/s": 1, "ms": 1, "mps": 1, "mph": 0.44704} | dict.fromkeys(("km/h", "kmh", "kph"), 1 / 3.6),
     "curvature": {"": 1, "1/m": 1, "1m": 1, "m-1": 1, "m^-1": 1, "1/km": 1e-3},
-    "yaw_rate": {"": 1, "rad/s": 1, "rads": 1} | dict.fromkeys(("deg/s", "degs", "°/s", "dps"), DEGREE),
+    "yaw_rate": {"": 1.0, "rad/s": 1, "rads": 1} | dict.fromkeys(("deg/s", "degs", "°/s", "dps"), DEGREE),
     "latitude": ANGLES,
     "longitude": ANGLES,
 }

@@ -15,6 +15,7 @@ from optomotor.compiling import compiled
 from optomotor.data.collection import Boxes, Mark
 from optomotor.data.dataset import Dataset
 from optomotor.data.pictures import Frame
+from optomotor.devices import spread
 from optomotor.errors import BadInput
 from optomotor.nets import resnet
 from optomotor.nets.borrowed import FINETUNE_HELP, Finetune, frozen_layers
@@ -228,6 +229,8 @@ _maps = compiled(_levels, static=("geometry", "frozen"))
 def _step(
     descent: Descent, bases: list[Any], anchors: Any, truth: Truth, seed: Any, knobs: Any, plan: Any, frozen: int
 ) -> tuple[Descent, Metrics]:
+    bases, truth = spread((bases, truth))
+
     def loss(weights: Any) -> tuple[jax.Array, Metrics]:
         tuned, heads, mirror = weights
         return joint_loss(heads, mirror, _levels(tuned, bases, plan[0], frozen), anchors, truth, seed, plan)

@@ -92,8 +92,8 @@ def _recorded_scenes(drive: Drive, stretch: Stretch, cars: Any) -> Iterator[tupl
 
 
 def _exact_scenes(ground: Ground, cars: Any) -> Iterator[tuple[Image.Image, Camera, Pose, Any]]:
-    places = jax.device_get(ground.lane.scene.place(ground.lane.course, cars.along))
-    for picture in road.photographs(*places, cars.left, cars.turned, ROAD_CAMERA):
+    waves, x = jax.device_get(ground.lane.scene.place(ground.lane.course, cars.along))
+    for picture in road.photographs(waves, x, cars.left, cars.turned, ROAD_CAMERA):
         yield picture, ROAD_CAMERA, Pose(), None
 
 

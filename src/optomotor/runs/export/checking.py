@@ -36,7 +36,9 @@ def _of_policy(session: Session, signature: Signature, model: Any, rng: np.rando
         (ours,) = session(feed | ({MASK: mask} if spaces.masked and mask is not None else {}))
         theirs = np.array(
             [
-                model.predict(_nested(spaces.leaves, [part[row] for part in parts]), None if mask is None else mask[row])
+                model.predict(
+                    _nested(spaces.leaves, [part[row] for part in parts]), None if mask is None else mask[row]
+                )
                 for row in range(OBSERVATIONS)
             ]
         )
@@ -70,7 +72,7 @@ def _of_images(session: Session, signature: Signature, model: Any, rng: np.rando
     # Twice the network's size: the file's own resizing is checked, and it rounds just as Pillow's does.
     size = (columns, rows) if signature.kind == "driver" else (2 * columns, 2 * rows)
     blots = [Image.fromarray(rng.integers(256, size=(9, 12, 3), dtype=np.uint8)) for _ in range(IMAGES)]
-    images = np.stack([blot.resize(size, Image.Resampling.BICUBIC) for blot in blots])[..., :channels]
+    images = np.stack([np.asarray(blot.resize(size, Image.Resampling.BICUBIC)) for blot in blots])[..., :channels]
     answers = session({"image": images})
     if signature.kind == "classifier":
         yield np.abs(answers[0] - model.probabilities(images))

@@ -43,6 +43,7 @@ def concluded(
         "model_steps": step,
         "metric": job.metric,
         **figures,
+        "validation": job.record.latest_score if step == job.steps else job.record.best_score,
         "stages": job.record.stages,
         "splits": sizes,
         **{name: count for name, count in (data.train.found.notes | unlabelled).items() if count},

@@ -1,6 +1,7 @@
 """A policy drives the course, and a safety driver puts it back whenever it strays."""
 
 import functools
+import itertools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -51,7 +52,7 @@ def driven(lane: Lane, policy: Actor, rng: np.random.Generator, metres: float, c
         piece
         for start, end in np.unique([course.start, course.end], axis=1).T
         for edges in [np.linspace(start, end, math.ceil((end - start) / LONGEST_PASS) + 1)]
-        for piece in zip(edges, edges[1:], strict=False)
+        for piece in itertools.pairwise(edges)
     ]
     laps = math.ceil(metres / course.length)
     if laps == 1 and metres < course.length / 2:
@@ -110,7 +111,7 @@ def _passes(lane: Lane, policy: Actor, cars: Car, look: Look, ends: Any, limit: 
         *after, steps = _batched(onward, cars, look, ends)
         cars, look = after
         parts.append(steps)
-    return Steps(*jax.tree.map(lambda *each: np.concatenate(each, 1).T[:most], *parts), look)
+    return Steps._make([*jax.tree.map(lambda *each: np.concatenate(each, 1).T[:most], *parts), look])
 
 
 def _steered(scene: Scene, course: Course, policy: Any, cars: Car, look: Look) -> tuple[jax.Array, jax.Array]:

@@ -108,8 +108,8 @@ class Recorded(eqx.Module):
                 taken_at.append(passed + stretch.distances[own] - stretch.distances[0])
                 count, passed = count + len(stretch.frames), passed + CELL * len(cells)
         tables = np.concatenate(nearest, dtype=np.int32), np.concatenate(taken_at, dtype=np.float32)
-        arrays = jax.device_put((frames, panorama.recorded(window, drives).ravel(), *tables), may_alias=True)
-        return Recorded(*arrays, window, panorama)
+        scene = Recorded(frames, panorama.recorded(window, drives).ravel(), *tables, window, panorama)
+        return jax.device_put(scene, may_alias=True)
 
     def widest_angle(self, cameras: Sequence[Camera]) -> float:
         return self.window.farthest(cameras, "turned", WIDEST - math.atan(self.window.half_width))

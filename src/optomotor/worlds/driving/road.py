@@ -70,7 +70,7 @@ class Road:
         roads = [self.generated(rng, length) for _ in range(count)]
         edges = [np.interp(cells_of(s)[:, None] + [-CELL / 2, CELL / 2], s.distances, x) for _, s, x in roads]
         waves = np.concatenate([[road[0]] * len(x) for road, x in zip(roads, edges, strict=True)])
-        return [road[1] for road in roads], Exact(*jax.device_put((waves, np.concatenate(edges, dtype="f"))), window)
+        return [road[1] for road in roads], jax.device_put(Exact(waves, np.concatenate(edges, dtype="f"), window))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -106,7 +106,8 @@ class Exact(eqx.Module):
     def seen(self, course: Course, car: Car, pitch: Any) -> tuple[Any, Any]:
         (u, v), (width, height) = self.window.directions, self.window.pixel
         v = (v + pitch) * jnp.where(v + pitch > 0, CAMERA.height_m / self.window.height, 1)
-        red, green, blue = drawn(*self.place(course, car.along), car.left, car.turned, u, v, 1.3 * width, height)
+        waves, x = self.place(course, car.along)
+        red, green, blue = drawn(waves, x, car.left, car.turned, u, v, 1.3 * width, height)
         return WARM[0] * red + WARM[1] * green, blue
 
     def place(self, course: Course, along: Any) -> tuple[Any, Any]:
@@ -133,7 +134,7 @@ def _planes(waves: Any, x: Any, left: Any, turned: Any, camera: Camera) -> list[
 
 
 def drawn(waves: Any, x: Any, left: Any, turned: Any, u: Any, v: Any, width: float, height: float) -> list[Any]:
-    """Red, green and blue in the directions (u, v), for pixels of the given size, from beside the lane's middle at x."""
+    """Red, green and blue in the directions (u, v), for pixels of that size, from beside the lane's middle at x."""
     y, slope = _middle(waves, x)
     heading, abreast = jnp.arctan(slope), x
     x, y, heading = x - left * jnp.sin(heading), y + left * jnp.cos(heading), heading + turned

@@ -5,6 +5,7 @@ was recorded. Were any filled in, their outline would tell the policy its pose, 
 """
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -88,9 +89,8 @@ class Window:
     @property
     def outline(self) -> tuple[np.ndarray, np.ndarray]:
         """The directions of the pixels round its edge, in order."""
-        return tuple(  # type: ignore[return-value]
-            np.r_[x[0], x[:, -1], x[-1, ::-1], x[::-1, 0]] for x in np.broadcast_arrays(*self.directions)
-        )
+        u, v = (np.r_[x[0], x[:, -1], x[-1, ::-1], x[::-1, 0]] for x in np.broadcast_arrays(*self.directions))
+        return u, v
 
     def rays(self, u: Any, v: Any, pose: Pose, xp: Any = jnp) -> tuple[Any, Any, Any]:
         """Right, down and ahead from where the frame was taken, toward what the car sees in the direction (u, v).
@@ -112,20 +112,20 @@ class Window:
     def farthest(self, cameras: Sequence[Camera], name: str, most: float) -> float:
         """How far, up to `most`, one part of the pose can go either way while the window stays filled."""
         steps = np.linspace(0, most, 201)
-        for before, step in zip(steps, steps[1:], strict=False):
+        for before, step in itertools.pairwise(steps):
             if not all(self.is_filled(each, Pose(**{name: sign * step})) for each in cameras for sign in (-1, 1)):
                 return float(before)
         return most
 
 
 def sharpened(brightness: jax.Array) -> jax.Array:
-    """What the policy is shown: each pixel's ratio to those beside it, scaled by the contrast near it, as bytes.
+    """What the policy is shown: each pixel's ratio to its row, scaled by the contrast near it, as bytes.
 
     A marking then looks the same in sun and in shade. Nothing outside the window takes part.
     """
     rows, columns = brightness.shape[-2:]
     logs = jnp.log(brightness + 6)
-    detail = logs - logs @ _blur(columns, 0.06)
+    detail = logs - logs @ _blur(columns, 0.3)
     contrast = _blur(rows, 0.15).T @ jnp.square(detail) @ _blur(columns, 0.25)
     return jnp.clip(128.5 + 36 * detail * jax.lax.rsqrt(contrast + 0.04**2), 0, 255).astype(jnp.uint8)
 

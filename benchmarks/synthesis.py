@@ -1,0 +1,82 @@
+"""View synthesis: how fast it is, and how far its road markings are from the exact renderer's."""
+
+import time
+
+import jax
+import numpy as np
+
+from optomotor.compiling import compiled
+from optomotor.runs.driving.planning import Driving
+from optomotor.runs.driving.proving import Ground
+from optomotor.worlds.driving import road
+from optomotor.worlds.driving.course import Car
+from optomotor.worlds.driving.lane import Lane
+from optomotor.worlds.driving.window import Window
+
+PAINT = 25
+"""Grey levels by which a marking stands out from both sides."""
+
+
+def simulated(metres: float) -> tuple[Lane, road.Exact]:
+    """The simulator from a recording, and the same road drawn exactly."""
+    window, built = Window.fitted([road.CAMERA], 1.2, Driving.rows, Driving.columns), road.Road(metres)
+    exact = built.exact(np.random.default_rng([0, 2]), window, 1, metres)[1]
+    return Ground.recorded(window, [built.recording(0)], 0.1).lane, exact
+
+
+def peaks(rows: np.ndarray, least: float) -> list[np.ndarray]:
+    """In each row, the columns of its bright lines, to a fraction of a pixel."""
+    left, middle, right = rows[:, 1:-3], rows[:, 2:-2], rows[:, 3:-1]
+    found = (middle >= left) & (middle > right) & (middle - np.maximum(rows[:, :-4], rows[:, 4:]) > least)
+    places = np.arange(middle.shape[1]) + 0.5 * (right - left) / np.maximum(2 * middle - left - right, 1e-6)
+    return [each[flags] for each, flags in zip(places, found, strict=True)]
+
+
+def marking_errors(poses: int, metres: float) -> np.ndarray:
+    """In the window's pixels, from each point of paint in an exact view to the nearest in the synthesised one.
+
+    Poses are uniform over all that the window allows. Posts and trees are left out, as they are not on the ground.
+    """
+    with_things, road._standing = road._standing, lambda *_: []
+    try:
+        jax.clear_caches()
+        (lane, exact), rng = simulated(metres), np.random.default_rng(0)
+        reach = np.array([[metres / 2 - 1], [lane.limits.left], [lane.limits.turned]])
+        cars = Car(*(rng.uniform(-1, 1, (3, poses)) * reach + [[metres / 2], [0], [0]]).astype("f"))
+        scenes = (lane.scene, exact)
+        views = jax.jit(jax.vmap(lambda car: [each.seen(lane.course, car, 0.0)[0] for each in scenes]))(cars)
+        allowed = jax.vmap(lambda car: lane.scene.is_filled(lane.course, car, 0.0))(cars)
+    finally:
+        road._standing = with_things
+        jax.clear_caches()
+    errors = []
+    for made, true in zip(*(np.asarray(each)[allowed] for each in views), strict=True):
+        found = peaks(np.pad(made, ((0, 0), (2, 2)), "edge"), 0)
+        for row, columns in enumerate(peaks(true, PAINT)):
+            near = [(r - row, c - 2) for r in range(max(row - 2, 0), min(row + 3, len(made))) for c in found[r]]
+            errors += [min((np.hypot(r, c - column) for r, c in near), default=9.0) for column in columns]
+    return np.array(errors)
+
+
+def views_a_second() -> float:
+    """As training gets them: from random poses, with all the changes of light, and sharpened."""
+    lane = simulated(2000)[0]
+    states = compiled(lambda lane, keys: jax.vmap(lane.reset)(keys))(
+        lane, jax.random.split(jax.random.key(0), 128 * 200)
+    )
+    batches = jax.tree.map(lambda x: x.reshape(200, 128, *x.shape[1:]), states)
+    views = compiled(lambda lane, batches: jax.lax.map(jax.vmap(lane.observe), batches))
+    jax.block_until_ready(views(lane, batches))
+    start = time.perf_counter()
+    for _ in range(5):
+        jax.block_until_ready(views(lane, batches))
+    return 5 * 128 * 200 / (time.perf_counter() - start)
+
+
+if __name__ == "__main__":
+    print(f"{views_a_second():,.0f} views a second")
+    errors = marking_errors(3000, 1000)
+    print(
+        f"{len(errors):,} points of paint: median {np.median(errors):.2f} px, 99th percentile "
+        f"{np.percentile(errors, 99):.2f}, worst {errors.max():.2f}; {np.mean(errors > 1):.3%} are over 1"
+    )

@@ -1,0 +1,113 @@
+"""Who makes a sweep's runs, side by side: processes on this machine, or a Ray cluster."""
+
+import collections
+import functools
+import queue
+import shutil
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
+from pathlib import Path
+from typing import Any
+
+from optomotor.cluster import Cluster, Parcel
+from optomotor.errors import BadInput, RunFailed
+from optomotor.machine import cores, tune_own_process
+from optomotor.processes import Worker
+from optomotor.runs.sweeps.trials import Luggage, Order, Outcome, Trials, far_away
+
+RETRIES = 3
+"""Of a run whose machine is lost."""
+
+
+def _in_a_worker(trials: Trials, order: Order, path: Path) -> Outcome:
+    tune_own_process()
+    return trials(order, path)
+
+
+class LocalCrew:
+    def __init__(self, trials: Trials, jobs: int | None, folder: Path) -> None:
+        self._trials, self._folder, self._jobs = trials, folder, jobs or cores()
+        self._workers: dict[int, Worker] = {}
+
+    def made(self, orders: Sequence[Order]) -> Iterator[tuple[Order, Outcome]]:
+        """As they finish. On Ctrl-C, those under way write a checkpoint first."""
+        idle: queue.SimpleQueue[int] = queue.SimpleQueue()
+        for slot in range(self._jobs):
+            idle.put(slot)
+
+        def make(order: Order) -> tuple[Order, Outcome]:
+            slot = idle.get()
+            try:
+                (worker := self._worker(slot)).send(order, (self._folder / order.name).absolute())
+                return order, worker.receive()
+            except RunFailed as failure:
+                return order, Outcome(error=f"It stopped, as {failure}.")
+            finally:
+                idle.put(slot)
+
+        with ThreadPoolExecutor(self._jobs) as threads:
+            try:
+                yield from (each.result() for each in as_completed([threads.submit(make, order) for order in orders]))
+            except BaseException:
+                threads.shutdown(wait=False, cancel_futures=True)
+                for worker in self._workers.values():
+                    worker.interrupt()
+                raise
+
+    def close(self) -> None:
+        for worker in self._workers.values():
+            worker.close()
+
+    def _worker(self, slot: int) -> Worker:
+        if slot in self._workers and not self._workers[slot].alive:
+            self._workers.pop(slot).close()
+        if slot not in self._workers:
+            share = max(1, cores() // self._jobs)
+            environment = {
+                "OPTOMOTOR_CORES": str(share),
+                "PJRT_NPROC": str(share),
+                "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+            }
+            try:
+                self._workers[slot] = Worker(functools.partial(_in_a_worker, self._trials), environment)
+            except (TypeError, AttributeError) as error:
+                raise BadInput.caused_by("The task cannot be sent to another process", error) from None
+        return self._workers[slot]
+
+
+class RayCrew:
+    def __init__(self, cluster: Cluster, luggage: Luggage, jobs: int | None, folder: Path) -> None:
+        self._cluster, self._luggage, self._jobs, self._folder = cluster, cluster.ray.put(luggage), jobs, folder
+        self._remote = cluster.ray.remote(num_cpus=1, max_retries=RETRIES)(far_away)
+
+    def made(self, orders: Sequence[Order]) -> Iterator[tuple[Order, Outcome]]:
+        """Each run is on the caller's disk by the time it is given, so a lost worker costs only what it was at."""
+        waiting, busy = collections.deque(orders), dict[Any, Order]()
+        while waiting or busy:
+            while waiting and len(busy) < (self._jobs or self._cluster.cores):
+                path = self._folder / (order := waiting.popleft()).name
+                busy[self._remote.remote(self._luggage, order, Parcel.of(path, path.rglob("[!.]*")))] = order
+            for reference in self._cluster.ray.wait(list(busy), timeout=1)[0]:
+                order = busy.pop(reference)
+                try:
+                    outcome, files = self._cluster.fetched(reference)
+                except RunFailed as failure:
+                    yield order, Outcome(error=f"It stopped, as {failure}.")
+                    continue
+                if files.files:
+                    replace_folder(self._folder / order.name, files)
+                yield order, outcome
+
+    def close(self) -> None:
+        pass
+
+
+def replace_folder(path: Path, files: Parcel) -> None:
+    partial = path.with_name(f".partial-{path.name}")
+    try:
+        shutil.rmtree(partial, ignore_errors=True)
+        files.write(partial)
+        shutil.rmtree(path, ignore_errors=True)
+        partial.rename(path)
+    except OSError as error:
+        raise RunFailed(f"{path} cannot be written: {error}") from error

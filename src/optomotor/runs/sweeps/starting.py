@@ -1,0 +1,79 @@
+"""From a request to a finished sweep: begin one in a folder, or carry on with the one that is there."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from optomotor.cluster import Cluster, joined
+from optomotor.errors import BadInput, require_extra
+from optomotor.runs import kinds, opening
+from optomotor.runs.config import Config
+from optomotor.runs.folder import Folder, write_text
+from optomotor.runs.progress import say
+from optomotor.runs.sweeps.space import Space
+from optomotor.runs.sweeps.sweep import Sweep
+
+MOST_JOBS = 4096
+
+
+def begun(
+    folder: Any,
+    task: Any,
+    kind: kinds.Kind,
+    config: Config,
+    space: Space,
+    ray: str | None,
+    jobs: int | None,
+    quiet: bool,
+    started: float,
+) -> dict[str, Any]:
+    """The same request for the same folder carries on."""
+    if space.grid or space.search:
+        space.require_sound(config, kind)
+    if folder and not folder.sweep.exists():
+        folder.require_free()
+    with _prepared(space, ray, jobs) as cluster:
+        folder = folder or Folder.unused(str(config.task), "sweep")
+        folder.made()
+        with folder.locked():
+            asked = Sweep(folder, config, space, kind)
+            sweep = Sweep.read(folder) if folder.sweep.exists() else asked
+            if not sweep.asks_the_same(asked):
+                raise BadInput(f"{folder.path} holds another sweep. Give --out a new folder, or resume that one.")
+            return _finished(sweep, task, cluster, jobs, quiet, started)
+
+
+def resumed(
+    folder: Folder, task: Any, ray: str | None, jobs: int | None, quiet: bool, started: float
+) -> dict[str, Any]:
+    with folder.locked():
+        sweep = Sweep.read(folder)
+        with _prepared(sweep.space, ray, jobs) as cluster:
+            task = opening.saved_task(sweep.config) if task is None else task
+            return _finished(sweep, task, cluster, jobs, quiet, started)
+
+
+@contextlib.contextmanager
+def _prepared(space: Space, ray: str | None, jobs: int | None) -> Iterator[Cluster | None]:
+    if jobs is not None and not 1 <= jobs <= MOST_JOBS:
+        raise BadInput(f"--jobs must be from 1 to {MOST_JOBS:,}, not {jobs}.")
+    if space.search:
+        require_extra("A search", "sweep", "optuna")
+    with joined(ray) as cluster:
+        yield cluster
+
+
+def _finished(
+    sweep: Sweep, task: Any, cluster: Cluster | None, jobs: int | None, quiet: bool, started: float
+) -> dict[str, Any]:
+    sweep.save()
+    say(f"Sweep on {sweep.config.task}, in {sweep.folder.path}", quiet)
+    sweep.carry_out(task, cluster, jobs, quiet, started)
+    result = sweep.concluded()
+    write_text(sweep.folder.result, json.dumps(result, indent=1) + "\n")
+
+    from optomotor.runs.report import write_sweep_report
+
+    write_sweep_report(sweep.folder.report, sweep.folder)
+    return result

@@ -1,0 +1,203 @@
+"""A sweep's folder and its course. `sweep.json` holds what was asked and each outcome, so it resumes from there."""
+
+import contextlib
+import dataclasses
+import json
+import shlex
+import shutil
+import time
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from optomotor.cluster import Cluster, Parcel
+from optomotor.errors import BadInput, Interrupted, RunFailed
+from optomotor.runs import kinds
+from optomotor.runs.config import FORMAT, Config, require_format
+from optomotor.runs.folder import Folder, damaged_if_unreadable, read_json, write_text
+from optomotor.runs.progress import figure, say
+from optomotor.runs.sweeps.crews import LocalCrew, RayCrew, replace_folder
+from optomotor.runs.sweeps.space import Choice, Space, configured
+from optomotor.runs.sweeps.summary import summarised
+from optomotor.runs.sweeps.trials import Luggage, Order, Outcome, Trials
+
+PAUSE = 1 / 3
+"""The share of its budget after which a search may give a setting up."""
+DEFAULTS: dict[str, dict[str, Any]] = {
+    "world": {"video": False, "validation_episodes": 64},
+    "drive": {"video": False, "validation": 0.1},
+    "images": {},
+}
+
+
+@dataclasses.dataclass
+class Sweep:
+    folder: Folder
+    config: Config
+    space: Space
+    kind: kinds.Kind
+    choices: list[Choice] = dataclasses.field(default_factory=list)
+    outcomes: dict[str, Outcome] = dataclasses.field(default_factory=dict)
+    """By the run's name, and for a pause by that name with `/early`."""
+    pruned: list[int] = dataclasses.field(default_factory=list)
+    seconds: float = 0.0
+
+    @staticmethod
+    def read(folder: Folder) -> "Sweep":
+        saved = read_json(folder.sweep) or {}
+        with damaged_if_unreadable(folder.sweep):
+            require_format(folder.sweep, saved.pop("format"))
+            outcomes = {name: Outcome(*each) for name, each in saved["outcomes"].items()}
+            parts: dict[str, Any] = {
+                "config": Config(**saved["config"]),
+                "space": Space(**saved["space"]),
+                "outcomes": outcomes,
+            }
+            return Sweep(folder, **saved | parts)
+
+    def save(self) -> None:
+        state = {name: value for name, value in dataclasses.asdict(self).items() if name != "folder"}
+        write_text(self.folder.sweep, json.dumps({"format": FORMAT, **state}, indent=1, default=str) + "\n")
+
+    def asks_the_same(self, other: "Sweep") -> bool:
+        ours, theirs = (json.dumps([vars(x.config), vars(x.space)], sort_keys=True, default=str) for x in (self, other))
+        return ours == theirs
+
+    def names(self, number: int) -> list[str]:
+        return [f"{number:03}-seed{self.config.seed + seed}" for seed in range(self.space.seeds)]
+
+    def run_folder(self, name: str) -> Folder:
+        return Folder(self.folder.path / "trials" / name)
+
+    def record(self, number: int) -> dict[str, Any]:
+        """A setting has a validation score only if every seed of it finished."""
+        names = self.names(number)
+        final, early = ([self.outcomes.get(name + part, Outcome()) for name in names] for part in ("", "/early"))
+        errors = [each.error for each in (*early, *final) if each.error]
+        validation, paused = (summarised([each.score for each in part]) for part in (final, early))
+        status = "failed" if errors else "pruned" if number in self.pruned else "done" if validation else "unfinished"
+        return {
+            "trial": number,
+            "choice": self.choices[number],
+            "status": status,
+            "validation": validation and validation["iqm"],
+            "validation_interval": validation and validation["interval"],
+            "early": paused and paused["iqm"],
+            "error": errors[0] if errors else None,
+        }
+
+    def carry_out(self, task: Any, cluster: Cluster | None, jobs: int | None, quiet: bool, started: float) -> None:
+        zero, place = started - self.seconds, self.folder.path / "trials"
+        self.outcomes = {name: each for name, each in self.outcomes.items() if not each.error}  # They get another go.
+        crew: LocalCrew | RayCrew = (
+            RayCrew(cluster, Luggage.packed(task, self.kind, self.config), jobs, place)
+            if cluster
+            else LocalCrew(Trials(task, self.kind), jobs, place)
+        )
+
+        def make(numbers: Sequence[int], pause: float | None) -> None:
+            orders = [order for order in self._orders(numbers, pause) if _key(order) not in self.outcomes]
+            with contextlib.closing(crew.made(orders)) as made:  # type: ignore[type-var]
+                for order, outcome in made:
+                    self.outcomes[_key(order)], self.seconds = outcome, time.perf_counter() - zero
+                    self.save()
+                    choice = " ".join(f"{k}={v}" for k, v in self.choices[int(order.name.split("-")[0])].items())
+                    told = f"failed: {outcome.error}" if outcome.error else figure(outcome.score)
+                    say(f"{order.name} {choice}  {'so far' if pause else 'validation'} {told}", quiet)
+
+        try:
+            with contextlib.closing(crew):
+                if not self.space.search:
+                    self.choices = self.space.points
+                    make(range(len(self.choices)), None)
+                for wave in self._waves():
+                    make(wave, PAUSE)
+                    self._prune(wave)
+                    make([number for number in wave if self.record(number)["status"] == "unfinished"], None)
+        except KeyboardInterrupt:
+            again = shlex.join(["optomotor", "resume", str(self.folder.path)])
+            raise Interrupted(f"Stopped, and every finished trial is kept. Carry on with: {again}") from None
+        self.seconds = time.perf_counter() - zero
+
+    def concluded(self) -> dict[str, Any]:
+        """Choose on validation, and only then read the test scores."""
+        records = [self.record(number) for number in range(len(self.choices))]
+        finished = [name for name, each in self.outcomes.items() if "/" not in name and not each.error]
+        if not finished:
+            raise self._failure(next(each["error"] for each in records if each["error"]))
+        results = {name: self.run_folder(name).read_result() or {} for name in finished}
+        metrics = {result.get("metric") for result in results.values()}
+        if len(metrics) > 1:
+            raise RunFailed(
+                f"The trials are scored in {' and '.join(map(str, metrics))}, so none can be called the best."
+            )
+        sign = -1 if (metric := metrics.pop()) in kinds.LOWER_IS_BETTER else 1
+
+        def validation(record: dict[str, Any]) -> tuple[bool, float]:
+            """A setting that failed on some seeds wins only if all did."""
+            scores = summarised([self.outcomes[name].score for name in record["runs"]])
+            return record["status"] == "done", sign * scores["iqm"] if scores else -float("inf")
+
+        for record in records:
+            record["runs"] = [name for name in self.names(record["trial"]) if name in results]
+            record["scores"] = [results[name].get("score") for name in record["runs"]]
+            test = summarised(record["scores"]) or {"iqm": None, "interval": None}
+            record |= {"score": test["iqm"], "interval": test["interval"]}
+        winner = max(records, key=validation)
+        name = max(winner["runs"], key=lambda name: sign * (self.outcomes[name].score or 0))
+        source, best = self.run_folder(name).path, self.folder.path / "best"
+        if not best.exists() or (self.folder.read_result() or {}).get("best_run") != name:
+            if best.exists() and (Folder(best).read_result() or {}).get("resumed_at") is not None:
+                best.rename(best.with_name(f"best-resumed-{time.time_ns()}"))  # It holds work of its own.
+            replace_folder(best, Parcel.of(source, source.rglob("[!.]*")))
+        return {
+            **{"task": self.config.task, "algo": results[name].get("algo"), "seed": self.config.seed},
+            **{"run": str(self.folder.path), "steps": sum(result.get("steps", 0) for result in results.values())},
+            **{"seconds": round(self.seconds, 3), "metric": metric, "score": winner["score"]},
+            **{"interval": winner["interval"], "settings": winner["choice"], "best": str(best), "best_run": name},
+            "trials": records,
+        }
+
+    def _failure(self, error: str) -> Exception:
+        if not all(each.refused for each in self.outcomes.values()):
+            return RunFailed(f"Every trial failed. The first: {error}")
+        if not any((self.folder.path / "trials").glob("*/config.toml")):
+            shutil.rmtree(self.folder.path)  # Nothing was trained, and a corrected command will want the name.
+        return BadInput(error)
+
+    def _orders(self, numbers: Sequence[int], pause: float | None) -> Iterator[Order]:
+        for number in numbers:
+            for seed, name in enumerate(self.names(number), self.config.seed):
+                config = configured(self.config, self.choices[number], seed)
+                yield Order(
+                    name, dataclasses.replace(config, settings=DEFAULTS[self.kind] | dict(config.settings)), pause
+                )
+
+    def _waves(self) -> Iterator[range]:
+        for first in range(0, self.space.trials or 0, self.space.wave):
+            from optomotor.runs.sweeps.search import suggested
+
+            wave = range(first, min(first + self.space.wave, self.space.trials or 0))
+            if first and all(each.refused for each in self.outcomes.values()):
+                return
+            if len(self.choices) == first:
+                tried = [self.record(number) for number in range(first)]
+                self.choices += suggested(self.space, tried, self._lower, self.config.seed, len(wave))
+                self.save()
+            yield wave
+
+    def _prune(self, wave: range) -> None:
+        from optomotor.runs.sweeps.search import hopeless
+
+        tried = [self.record(number) for number in range(wave.start)]
+        early = {number: score for number in wave if (score := self.record(number)["early"]) is not None}
+        verdicts = zip(early, hopeless(self.space, tried, self._lower, list(early.values())), strict=True)
+        self.pruned = sorted({*self.pruned, *(number for number, bad in verdicts if bad)})
+
+    @property
+    def _lower(self) -> bool:
+        configs = (self.folder.path / "trials").glob("*/config.toml")
+        return any(kinds.metric_of(Config.read(path)) in kinds.LOWER_IS_BETTER for path in list(configs)[:1])
+
+
+def _key(order: Order) -> str:
+    return order.name + "/early" * bool(order.pause)

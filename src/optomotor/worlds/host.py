@@ -1,0 +1,36 @@
+"""The place where banks of environments live: this process, or a worker that holds a `Host` and imports no JAX."""
+
+from typing import Any
+
+from optomotor.errors import OptomotorError, RunFailed
+from optomotor.worlds.bank import Bank
+
+
+class Host:
+    """Holds banks by number, and makes their environments with `make`. It takes calls as a worker does."""
+
+    def __init__(self, make: Any) -> None:
+        self._make = make
+        self.banks: dict[int, Bank] = {}
+        self._call: tuple[Any, ...] = ()
+
+    def __call__(self, bank: int, method: str, *arguments: Any) -> Any:
+        try:
+            if method == "open":
+                self.banks[bank] = Bank.made(self._make, *arguments)
+                return None
+            return getattr(self.banks[bank], method)(*arguments)
+        except OptomotorError as error:
+            raise RunFailed(str(error)) from error
+        except Exception as error:
+            raise RunFailed.caused_by(f"its {method} failed", error) from error
+
+    def send(self, *call: Any) -> None:
+        self._call = call
+
+    def receive(self) -> Any:
+        return self(*self._call)
+
+    def close(self) -> None:
+        while self.banks:
+            self.banks.popitem()[1].close()

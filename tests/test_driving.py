@@ -1,0 +1,185 @@
+"""The simulator is true to the road, shows only what was recorded, and teaches steering."""
+
+import dataclasses
+import json
+import math
+import shutil
+import signal
+from pathlib import Path
+
+import drives
+import jax
+import numpy as np
+import pytest
+from conftest import same_weights, shell
+from hypothesis import given
+from hypothesis import strategies as st
+
+import optomotor
+from optomotor.data.drives.route import Stretch
+from optomotor.runs.driving.job import DrivingJob
+from optomotor.runs.driving.proving import Ground
+from optomotor.runs.driving.tasks import opened
+from optomotor.runs.model import load_model
+from optomotor.worlds.driving import passes, road
+from optomotor.worlds.driving.course import Car, Course
+from optomotor.worlds.driving.lane import Lane
+from optomotor.worlds.driving.window import Window
+
+
+def drive_on(task, algo=None, **arguments):
+    return optomotor.train(task, algo, **{"quiet": True, "video": False, **arguments})
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return drives.own(tmp_path_factory.mktemp("drives") / "drive", metres=900.0)
+
+
+@pytest.fixture(scope="module")
+def learnt(folder, shared_compile_cache):
+    return drive_on(folder, steps=70_000, out=folder.parent / "run", video=True)
+
+
+def straight_on(run, task):
+    """Interventions a km with the wheel held straight, on the run's test stretch."""
+    driver = load_model(run.path / "model.safetensors")
+    still = jax.tree.map(np.zeros_like, driver.policy)
+    ground = Ground.recorded(driver.window, [opened(task, {})[0].part(0.8, 1)], 0.1)
+    return passes.driven(ground.lane, still, np.random.default_rng(0), 10_000).interventions_per_km
+
+
+@given(st.floats(-0.05, 0.05), st.floats(-0.1, 0.1), st.floats(-1, 1), st.floats(-0.4, 0.4))
+def test_the_car_moves_on_its_own_circle_whatever_the_humans(human, curvature, left, turned):
+    along = np.arange(0, 30.0)
+    course = jax.device_put(Course.of([Stretch(along, along, along, human * along, 12 + 0 * along)]))
+    car = course.moved(Car(5.0, left, turned), curvature)
+
+    def on_the_ground(along, left):
+        return along * np.sinc(human * along / 2 / np.pi) * np.exp(0.5j * human * along) + 1j * left * np.exp(
+            1j * human * along
+        )
+
+    chord = 1.2 * np.sinc(curvature * 0.6 / np.pi) * np.exp(1j * (5 * human + turned + 0.6 * curvature))
+    assert abs(on_the_ground(float(car.along), float(car.left)) - on_the_ground(5, left) - chord) < 0.005
+    assert float(car.turned + human * car.along) == pytest.approx(turned + 5 * human + 1.2 * curvature, abs=1e-4)
+
+
+def test_synthesised_markings_lie_within_a_pixel_of_the_exact_ones_over_all_poses():
+    from benchmarks.synthesis import marking_errors
+
+    errors = marking_errors(poses=150, metres=150)
+    assert len(errors) > 1000
+    assert np.percentile(errors, 99) < 1
+
+
+def test_no_view_has_a_pixel_that_was_not_recorded(folder):
+    """All that the lens and the bonnet hide is black, and the rest is white. So any black in a view is a leak."""
+    (drive,) = opened(folder, {"distortion": [-0.2], "bonnet_px": 44, "center_x_px": 70})
+    window = Window.fitted([drive.camera], 1.2, 24, 32)
+    lane = Ground.recorded(window, [drive.part(0, 0.1)], 0.2).lane
+    recorded = np.broadcast_to(np.asarray(lane.scene.recorded) * np.uint16(200), lane.scene.frames.shape)
+    scene = dataclasses.replace(lane.scene, frames=jax.device_put(recorded))
+    lane = Lane(scene, lane.course, lane.limits._replace(left=2.5, turned=0.6))
+
+    @jax.jit
+    @jax.vmap
+    def darkest(key):
+        first = lane.reset(key)
+        second, _, lost = lane.step(first, jax.random.uniform(key, (1,), minval=-0.2, maxval=0.2), key)
+        return [scene.seen(lane.course, each.car, each.look.pitch)[0].min() for each in (first, second)], lost
+
+    (first, second), lost = jax.device_get(darkest(jax.random.split(jax.random.key(0), 3000)))
+    assert first.min() == second[~lost].min() == 200
+    assert second[lost].min() == 0
+
+
+def test_ppo_learns_to_steer_an_unseen_stretch_and_the_result_says_how(learnt, folder):
+    assert learnt.metric == "interventions_per_km"
+    assert learnt.score < 0.15 * straight_on(learnt, folder)
+    assert learnt.km >= 10
+    assert learnt.correlation > 0.5
+    assert learnt.limits["heading_degrees"] + learnt.window["width_degrees"] / 2 == pytest.approx(45, abs=1.5)
+    page = (learnt.path / "report.html").read_text()
+    assert all(part in page for part in ("<video", "Where the interventions", "What the policy looks at", "not safe"))
+
+
+@pytest.mark.parametrize("kind", ["blank", "noise"])
+def test_frames_with_no_road_in_them_teach_no_more_than_steering_straight(kind):
+    shape = drives.recording(0, 900.0)[0].shape
+    noise = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
+    drives.own(frames=noise if kind == "noise" else np.full(shape, 128, np.uint8), metres=900.0)
+    run = drive_on("drive", steps=70_000)
+    assert run.score > 0.9 * straight_on(run, "drive")
+
+
+def test_imitation_learns_the_humans_steering(folder):
+    assert drive_on(folder, "imitation", steps=30_000, episodes=2).correlation > 0.7
+
+
+@pytest.mark.parametrize("algo", ["reinforce", "es"])
+def test_the_other_learners_drive(algo, folder):
+    run = drive_on(folder, algo, steps=3000, episodes=2, holdout=0)
+    assert run.score is None
+    assert run.trained["km"] == pytest.approx(1.8, abs=0.01)
+    assert optomotor.eval(run, episodes=2).score == run.trained["score"]
+
+
+def test_eval_repeats_the_score_and_drives_other_drives_and_cameras(learnt):
+    assert optomotor.eval(learnt).score == learnt.score
+    assert optomotor.eval(learnt, set={"stretch": "training"}).score == learnt.trained["score"]
+    wide = optomotor.eval(learnt, "road", episodes=4)
+    assert (wide.stretch, wide.score < 5) == ("new roads", True)
+    drives.own(seed=1)
+    assert optomotor.eval(learnt, "drive", episodes=4).km == pytest.approx(1.2, abs=0.01)
+    with pytest.raises(optomotor.BadInput, match="does not cover the policy's window"):
+        optomotor.eval(learnt, "drive", set={"env.focal_px": 400})
+
+
+def test_predict_on_raw_frames_steers_as_the_simulator_does(learnt, folder):
+    frames, model = drives.recording(0, 900.0)[0], learnt.model
+    lane = Ground.recorded(model.driver.window, opened(folder, {}), 0.1).lane
+    simulated = passes.untouched(lane, model.driver.policy, len(frames))[1]
+    assert np.abs(model.predict(frames) - simulated).mean() < 0.25 * simulated.std()
+    assert model.predict(frames[5].repeat(2, 0).repeat(2, 1)) == pytest.approx(model.predict(frames[5]), abs=0.003)
+    drives.stills("odd", [frames[0, :, :64]])
+    done = shell("predict", learnt.path, folder / "video.mp4", "odd/0.png", "--json")
+    *lines, odd = map(json.loads, done.stdout.splitlines())
+    assert np.corrcoef([line["curvature"] for line in lines], model.predict(frames))[0, 1] > 0.97
+    assert (done.returncode, "64×64" in odd["error"]) == (2, True)
+
+
+def test_an_exported_driver_takes_raw_frames(learnt):
+    import onnxruntime
+
+    frames, session = drives.recording()[0][:20], onnxruntime.InferenceSession(optomotor.export(learnt, out="m.onnx"))
+    assert session.run(["action"], {"image": frames})[0][:, 0] == pytest.approx(learnt.model.predict(frames), abs=2e-4)
+
+
+def test_a_resumed_run_is_exact_and_its_drive_may_move(folder, monkeypatch):
+    shutil.copytree(folder, "drive")
+    whole, advance = drive_on("drive", steps=6000, episodes=2), DrivingJob.advance
+
+    def interrupted(job, *arguments):
+        if job.steps == 2048:
+            signal.raise_signal(signal.SIGINT)
+        return advance(job, *arguments)
+
+    with monkeypatch.context() as patch, pytest.raises(optomotor.Interrupted):
+        patch.setattr(DrivingJob, "advance", interrupted)
+        drive_on("drive", steps=6000, episodes=2, out="broken")
+    Path("drive").rename("moved")
+    with pytest.raises(optomotor.BadInput, match="no longer at"):
+        optomotor.resume("broken")
+    with pytest.raises(optomotor.BadInput, match="another drive"):
+        optomotor.resume("broken", drives.own("other", seed=1))
+    assert optomotor.resume("broken", "moved", quiet=True).resumed_at == 3072
+    assert same_weights(whole.path, "broken")
+
+
+def test_a_policy_from_a_recording_of_road_drives_new_roads_in_the_exact_renderer():
+    run = drive_on("road", target=1, set={"env.length_m": 500})
+    assert (run.reached, run.stretch) == (True, "new roads")
+    assert run.score <= 1.5
+    assert (run.recovery["offset_m"], run.recovery["heading_degrees"]) == (1.5, 30)
+    assert math.degrees(2 * math.atan(road.CAMERA.columns / 2 / road.CAMERA.focal_px)) > run.window["width_degrees"]
