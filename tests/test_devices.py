@@ -18,10 +18,12 @@ from optomotor.devices import spread
 
 out, quiet = sys.argv[1], {"quiet": True}
 assert len(jax.jit(spread)(np.zeros(8)).addressable_shards) == int(out)
-optomotor.train("vacuum", steps=1, epochs=1, horizon=8, video=False, episodes=1, max_steps=20, out=f"{out}/ppo", **quiet)
+brief = {"video": False, "episodes": 1, "max_steps": 20}
+optomotor.train("vacuum", steps=1, epochs=1, horizon=8, out=f"{out}/ppo", **brief, **quiet)
 rng = np.random.default_rng(0)
 images, labels = rng.integers(256, size=(200, 12, 12), dtype=np.uint8), np.arange(200) % 2
-optomotor.train((images, labels), steps=2, optimiser="adam", layers="conv(8), norm, dense(8)", out=f"{out}/cnn", **quiet)
+small = {"optimiser": "adam", "layers": "conv(8), norm, dense(8)"}
+optomotor.train((images, labels), steps=2, out=f"{out}/cnn", **small, **quiet)
 """
 
 

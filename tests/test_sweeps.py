@@ -38,7 +38,8 @@ class Bandit(gym.Env):
     def step(self, action):
         if self.fault == "crash":
             os._exit(7)
-        return 0, float("nan") if self.fault == "nan" else self.prize * action + self.np_random.normal(0, 0.1), True, False, {}
+        reward = np.nan if self.fault == "nan" else self.prize * action + self.np_random.normal(0, 0.1)
+        return 0, reward, True, False, {}
 """
 
 

@@ -87,9 +87,7 @@ def train(
     budget = _budget(steps, epochs, minutes, target)
     with _verb():
         if epochs is not None and task and kind_of(task, algo and algo.lower()) != "images":
-            raise BadInput(
-                f"--epochs is a budget for images, and there are none at {task}. A world or a drive takes --steps or --minutes."
-            )
+            raise BadInput(f"--epochs is a budget for images, and there are none at {task}. Give --steps or --minutes.")
         run = optomotor.train(
             task,
             algo,

@@ -50,7 +50,7 @@ class Imitation:
 
     copies: int = setting(128, "Frames in a minibatch.", 1, 65_536)
     learning_rate: float = setting(1e-3, "Adam's largest step.", 0, 1)
-    hidden: tuple[int, ...] = setting((64,), "Widths of the hidden layers.", 1, 16_384)
+    hidden: tuple[int, ...] = setting((128,), "Widths of the hidden layers.", 1, 16_384)
     activation: Activation = setting("relu", "The hidden layers' non-linearity.")
 
     @staticmethod

@@ -28,16 +28,10 @@ from optomotor.worlds.driving.window import Window
 USUAL_STEPS = 1_500_000
 LEARNERS: dict[str, dict[str, Any]] = {
     # Views are cheaper than updates, so each is used once. The critic knows the pose, so it can be trusted early.
-    "ppo": {"copies": 128, "horizon": 8, "epochs": 1, "batch_size": 128, "hidden": (64,), "std": 0.3, "max_kl": 0.1}
-    | {"learning_rate": 1e-3, "critic_learning_rate": 3e-3, "gamma": 0.95, "gae_lambda": 0.6, "least_spread": 0.25},
-    "reinforce": {
-        "copies": 16,
-        "hidden": (64,),
-        "std": 0.25,
-        "gamma": 0.9,
-        "activation": "relu",
-        "learning_rate": 1e-3,
-    },
+    "ppo": {"copies": 128, "horizon": 8, "epochs": 1, "batch_size": 128, "hidden": (128,), "learning_rate": 1e-3}
+    | {"critic_learning_rate": 3e-3, "gamma": 0.88, "gae_lambda": 0.3, "max_kl": 0.1}
+    | {"std": 0.5, "least_spread": 0.25, "entropy": 1.0},
+    "reinforce": {"hidden": (128,), "activation": "relu", "std": 0.3, "gamma": 0.88, "learning_rate": 1e-3},
 }
 
 

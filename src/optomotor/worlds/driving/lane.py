@@ -13,6 +13,8 @@ from optomotor.worlds.driving.course import Car, Course
 from optomotor.worlds.driving.window import LANE, Window, sharpened
 from optomotor.worlds.world import World
 
+SPOILT = 0.3
+"""The share of episodes with a shadow, grain and a blot. All have their light and colour changed."""
 NARROWEST = 0.25
 """Each episode's lane is from this to `LANE` metres wide on either side, so the middle is the safest place."""
 LOOKAHEAD = (0.6, 3.0, 8.0)
@@ -106,9 +108,12 @@ class Lane(World):
         return gym.spaces.Box(-self.limits.curvature, self.limits.curvature, (1,), np.float32)
 
     def reset(self, key: Any) -> State:
-        luck, limits = jax.random.uniform(key, (18,), minval=-1), self.limits
-        along = (0.5 + 0.5 * luck[0]) * (self.course.length - 0.01)
-        look = Look(jnp.where(luck[1] < 0, -1.0, 1.0), self.scene.window.sway * luck[2], luck[8:])
+        luck, limits = jax.random.uniform(key, (19,), minval=-1), self.limits
+        # Of two places, the one before the sharper bend. Most of a drive is straight, and soon learnt.
+        places = (0.5 + 0.5 * luck[np.array([0, 7])]) * (self.course.length - 0.01)
+        along = places[jnp.abs(self.course.curvature[self.course.row(places + LOOKAHEAD[-1])]).argmax()]
+        light = luck[9:] * ((jnp.abs(luck[8]) < SPOILT) | (np.arange(10) < 2))
+        look = Look(jnp.where(luck[1] < 0, -1.0, 1.0), self.scene.window.sway * luck[2], light)
         astray = jnp.where(luck[3] > 0.2, 1.0, 0.3)
         car = Car(along, astray * luck[4] * min(limits.left, 1.8 * LANE), astray * luck[5] * min(limits.turned, 0.62))
         if self.following:
