@@ -10,7 +10,7 @@ from optomotor.runs.driving.planning import Driving
 from optomotor.runs.driving.proving import Ground
 from optomotor.worlds.driving import road
 from optomotor.worlds.driving.course import Car
-from optomotor.worlds.driving.lane import Lane
+from optomotor.worlds.driving.lane import Lane, Steering
 from optomotor.worlds.driving.window import Window
 
 PAINT = 25
@@ -21,7 +21,7 @@ def simulated(metres: float) -> tuple[Lane, road.Exact]:
     """The simulator from a recording, and the same road drawn exactly."""
     window, built = Window.fitted([road.CAMERA], 1.2, Driving.rows, Driving.columns), road.Road(metres)
     exact = built.exact(np.random.default_rng([0, 2]), window, 1, metres)[1]
-    return Ground.recorded(window, [built.recording(0)], 0.1).lane, exact
+    return Ground.recorded(window, [built.recording(0)], Steering(0.1, 0.1)).lane, exact
 
 
 def peaks(rows: np.ndarray, least: float) -> list[np.ndarray]:

@@ -47,7 +47,8 @@ class DrivingJob:
     @property
     def driver(self) -> Driver:
         cameras = tuple(dict.fromkeys(drive.camera for drive in self.grounds.parts["training"]))
-        return Driver(self.learning.policy, self.grounds.training.lane.scene.window, cameras)
+        lane = self.grounds.training.lane
+        return Driver(self.learning.policy, lane.scene.window, cameras, lane.steering)
 
     def advance(self, progress: float, config: Config) -> Mapping[str, Any]:
         return self.learning.advance(progress, config)

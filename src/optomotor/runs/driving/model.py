@@ -15,6 +15,8 @@ from optomotor.data.drives.camera import Camera
 from optomotor.data.pictures import Header, Picture, Unreadable, as_pictures, header, upright
 from optomotor.errors import BadInput
 from optomotor.nets.policy import Policy
+from optomotor.spaces import tupled
+from optomotor.worlds.driving.lane import Steering
 from optomotor.worlds.driving.sampling import Sampler
 from optomotor.worlds.driving.window import Window, sharpened
 
@@ -25,16 +27,20 @@ class Driver(eqx.Module):
     policy: Policy
     window: Window = eqx.field(static=True)
     cameras: tuple[Camera, ...] = eqx.field(static=True)
+    steering: Steering = eqx.field(static=True)
 
     def described(self) -> dict[str, Any]:
-        return {"window": dataclasses.asdict(self.window), "cameras": [*map(dataclasses.asdict, self.cameras)]}
+        cameras = [*map(dataclasses.asdict, self.cameras)]
+        return {"window": dataclasses.asdict(self.window), "cameras": cameras, "steering": self.steering._asdict()}
 
     @staticmethod
     def restored(policy: Policy, described: Mapping[str, Any]) -> "Driver":
-        window = Window(**described["window"])
+        window = Window(**tupled(described["window"]))
         if policy.spaces.leaves[0].shape != (window.rows, window.columns, 1) or not described["cameras"]:
             raise ValueError("its header does not describe its weights")
-        return Driver(policy, window, tuple(map(Camera.from_dict, described["cameras"])))
+        return Driver(
+            policy, window, tuple(map(Camera.from_dict, described["cameras"])), Steering(**described["steering"])
+        )
 
     def sampler(self, rows: int, columns: int) -> Sampler:
         """For frames of one of its cameras, also if they were resized."""
@@ -46,8 +52,8 @@ class Driver(eqx.Module):
 
     def curvatures(self, brightness: Any) -> jax.Array:
         """For a batch of what a `Sampler` gives."""
-        action = self.policy.act((sharpened(brightness)[..., None],), jnp.zeros((1, 1)))
-        return self.policy.spaces.actions.decode(action)[:, 0]
+        action = self.policy.act((sharpened(brightness)[..., None],), jnp.zeros((brightness.shape[0], 1)))
+        return self.steering(action[:, 0].clip(-1, 1))
 
 
 class DriverModel:

@@ -22,6 +22,7 @@ from optomotor.runs.kinds import DRIVING
 from optomotor.runs.training import Plan, with_budget
 from optomotor.settings import setting
 from optomotor.worlds.compiled import CompiledSource
+from optomotor.worlds.driving.lane import Steering
 from optomotor.worlds.driving.road import Road
 from optomotor.worlds.driving.window import Window
 
@@ -66,7 +67,7 @@ def planned(config: Config, task: Any, module: Any, resumed: Folder | None, say:
     spacing = max(np.percentile(np.diff(s.thinned(0.1, 0.4).distances), 90) for d in drives for s in d.stretches)
     window = Window.fitted([drive.camera for drive in drives], spacing, asked.rows, asked.columns)
     parts = proving.parts_of(task, drives, asked.holdout, asked.validation)
-    training = Ground.recorded(window, parts["training"], _sharpest(window, parts["training"]))
+    training = Ground.recorded(window, parts["training"], _steering(window, parts["training"], algo))
     grounds = Proving(task, parts, training, config.seed)
 
     lane = dataclasses.replace(training.lane, following=algo == "imitation")
@@ -82,8 +83,12 @@ def _memory(drives: Sequence[Any], task: Any) -> dict[str, Any]:
     return {"roots": roots, "drives": [drive.fingerprint for drive in drives]}
 
 
-def _sharpest(window: Window, drives: Sequence[Any]) -> float:
+def _steering(window: Window, drives: Sequence[Any], algo: str) -> Steering:
     """The human's sharpest turn, and enough more to come back from the widest angle that the camera allows."""
     human = np.concatenate([s.curvatures(s.distances) for drive in drives for s in drive.stretches])
     angle = window.farthest([drive.camera for drive in drives], "turned", math.pi / 4)
-    return round(float(np.percentile(np.abs(human), 99.5)) + min(0.14, max(0.4 * angle, 0.02)), 4)
+    usual = max(float(np.percentile(np.abs(human), 99.5)), 0.01)
+    sharpest = round(usual + min(0.17, max(0.4 * angle, 0.02)), 4)
+    if algo == "imitation":  # It regresses on curvature itself, in units that make a bend about ½.
+        return Steering(round(2 * usual, 4), round(2 * usual, 4))
+    return Steering(min(round(1.5 * usual, 4), sharpest), sharpest)

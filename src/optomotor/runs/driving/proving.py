@@ -13,14 +13,14 @@ from optomotor.data.drives.drive import Drive
 from optomotor.data.drives.route import SHORTEST_STRETCH, Stretch
 from optomotor.errors import BadInput
 from optomotor.worlds.driving.course import Course
-from optomotor.worlds.driving.lane import Lane, Limits
-from optomotor.worlds.driving.passes import LONGEST_PASS, LOST
+from optomotor.worlds.driving.lane import Lane, Limits, Steering
+from optomotor.worlds.driving.passes import LOST
 from optomotor.worlds.driving.recorded import Recorded
 from optomotor.worlds.driving.road import CAMERA, Road
 from optomotor.worlds.driving.window import Pose, Window
 from optomotor.worlds.interface import Stream
 
-NEW_ROADS = 12
+NEW_ROADS, NEW_ROAD_METRES = 16, 640.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,19 +31,19 @@ class Ground:
     """That each stretch belongs to. New roads have none."""
 
     @staticmethod
-    def recorded(window: Window, drives: Sequence[Drive], sharpest: float) -> "Ground":
+    def recorded(window: Window, drives: Sequence[Drive], steering: Steering) -> "Ground":
         scene, cameras = Recorded.of(window, drives), [drive.camera for drive in drives]
         stretches = [stretch for drive in drives for stretch in drive.stretches]
-        limits = Limits(window.farthest(cameras, "left", LOST), scene.widest_angle(cameras), sharpest)
-        lane = Lane(scene, jax.device_put(Course.of(stretches)), limits)
+        limits = Limits(window.farthest(cameras, "left", LOST), scene.widest_angle(cameras))
+        lane = Lane(scene, jax.device_put(Course.of(stretches)), limits, steering)
         return Ground(lane, stretches, [drive for drive in drives for _ in drive.stretches])
 
     @staticmethod
-    def exact(window: Window, road: Road, rng: np.random.Generator, sharpest: float) -> "Ground":
+    def exact(window: Window, road: Road, rng: np.random.Generator, steering: Steering) -> "Ground":
         if not window.is_filled(CAMERA, Pose()):
             raise BadInput("The camera of road does not cover the policy's window.")
-        stretches, scene = road.exact(rng, window, NEW_ROADS, LONGEST_PASS)
-        lane = Lane(scene, jax.device_put(Course.of(stretches)), Limits(LOST, math.pi / 4, sharpest))
+        stretches, scene = road.exact(rng, window, NEW_ROADS, NEW_ROAD_METRES)
+        lane = Lane(scene, jax.device_put(Course.of(stretches)), Limits(LOST, math.pi / 4), steering)
         return Ground(lane, stretches, ())
 
 
@@ -82,10 +82,10 @@ class Proving:
         return self._ground("test", Stream.SCORING)
 
     def _ground(self, name: str, stream: Stream) -> Ground | None:
-        window, sharpest = self.training.lane.scene.window, self.training.lane.limits.curvature
+        window, steering = self.training.lane.scene.window, self.training.lane.steering
         if isinstance(self.task, Road):
-            return Ground.exact(window, self.task, rng_for(self.seed, stream), sharpest)
-        return Ground.recorded(window, self.parts[name], sharpest) if name in self.parts else None
+            return Ground.exact(window, self.task, rng_for(self.seed, stream), steering)
+        return Ground.recorded(window, self.parts[name], steering) if name in self.parts else None
 
 
 def rng_for(seed: int, stream: Stream, number: int = 0) -> np.random.Generator:

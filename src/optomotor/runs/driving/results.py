@@ -59,9 +59,9 @@ def concluded(job: DrivingJob, loop: Loop, folder: Folder) -> dict[str, Any]:
 
 def ground_for(folder: Folder, config: Config, driver: Driver, task: Any, choosing: Choosing) -> tuple[Ground, str]:
     """Where `eval` and `watch` drive, and its name. A drive that the run has not seen is driven whole."""
-    window, sharpest = driver.window, driver.policy.spaces.actions.high[0]
+    window, steering = driver.window, driver.steering
     if isinstance(task, Road):
-        return Ground.exact(window, task, rng_for(config.seed, Stream.SCORING), sharpest), "new roads"
+        return Ground.exact(window, task, rng_for(config.seed, Stream.SCORING), steering), "new roads"
     known = (read_json(folder.splits) or {}).get("drives", ())
     own, new = ([drive for drive in task if (drive.fingerprint in known) == flag] for flag in (True, False))
     holdout, validation = (config.settings.get(name, 0) for name in ("holdout", "validation"))
@@ -71,7 +71,7 @@ def ground_for(folder: Folder, config: Config, driver: Driver, task: Any, choosi
         if name not in parts:
             raise BadInput(f"{folder.path} has no {name} stretch. It has: {', '.join(parts)}, all.")
         own = parts[name]
-    return Ground.recorded(window, [*own, *new], sharpest), name if own else "another drive"
+    return Ground.recorded(window, [*own, *new], steering), name if own else "another drive"
 
 
 def described(ground: Ground) -> dict[str, Any]:
@@ -81,6 +81,8 @@ def described(ground: Ground) -> dict[str, Any]:
         "window": {
             "rows": window.rows,
             "columns": window.columns,
+            "distinct_columns": window.distinct[0],
+            "distinct_rows": window.distinct[1],
             "width_degrees": round(2 * math.degrees(math.atan(window.half_width)), 2),
             "nearest_m": round(window.height / window.bottom, 2),
             "farthest_m": round(window.height / window.top, 2),
@@ -89,7 +91,7 @@ def described(ground: Ground) -> dict[str, Any]:
             "lane_m": LANE,
             "offset_m": round(limits.left, 3),
             "heading_degrees": round(math.degrees(limits.turned), 2),
-            "curvature": round(limits.curvature, 5),
+            "curvature": round(ground.lane.steering.sharpest, 5),
         },
     }
 

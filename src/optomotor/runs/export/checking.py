@@ -79,7 +79,7 @@ def _of_images(session: Session, signature: Signature, model: Any, rng: np.rando
     elif signature.kind == "encoder":
         yield np.abs(answers[0] - (codes := model.predict(images))) / (np.abs(codes).max() + 1e-9)
     elif signature.kind == "driver":
-        yield np.abs(answers[0][:, 0] - model.predict(images)) / (2 * model.driver.policy.spaces.actions.high[0])
+        yield np.abs(answers[0][:, 0] - model.predict(images)) / (2 * model.driver.steering.sharpest)
     else:
         for found, boxes, scores, labels in zip(model.predict(images, 0), *answers, strict=True):
             for each in found[:BEST_BOXES]:

@@ -67,7 +67,7 @@ def _policy(policy: Any) -> Signature:
     spaces, actions = policy.spaces, policy.spaces.actions
 
     def act(*observation: jax.Array) -> list[jax.Array]:
-        return [actions.decode(policy.act(observation, jnp.zeros((1, actions.outputs))))]
+        return [actions.decode(policy.act(observation, jnp.zeros((observation[0].shape[0], actions.outputs))))]
 
     def port(leaf: Leaf) -> Port:
         stacked = f"The last {spaces.frames} frames, the newest last, and zeros before the first." * (spaces.frames > 1)

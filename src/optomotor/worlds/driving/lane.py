@@ -34,13 +34,21 @@ class Scene(Protocol):
         """The window's grey and its blue."""
 
 
+class Steering(NamedTuple):
+    """From an action between −1 and 1 to a curvature: fine near the middle, with the sharpest turn still in reach."""
+
+    gentle: float
+    sharpest: float
+
+    def __call__(self, action: Any) -> Any:
+        return action * (self.gentle + (self.sharpest - self.gentle) * action * action)
+
+
 class Limits(NamedTuple):
     """How far the car can be from the human's pose, in one way at a time, before the window leaves the frame."""
 
     left: float
     turned: float
-    curvature: float
-    """The sharpest that it may steer."""
 
 
 class Look(NamedTuple):
@@ -79,7 +87,7 @@ def placed(scene: Scene, course: Course, car: Car, look: Look) -> tuple[Car, Loo
     """The pose if the window is filled there, and else a milder one. A frame's own pose always is."""
     cars = Car(
         jnp.array([car.along] * 3 + [scene.on_a_frame(course, car.along)]),
-        *(x * np.array([1, 0.5, 0, 0], "f") for x in car[1:]),
+        *(x * jnp.array([1, 0.5, 0, 0]) for x in car[1:]),
     )
     pitches = look.pitch * np.array([1, 1, 0, 0], "f")
     filled = jax.vmap(scene.is_filled, (None, 0, 0))(course, Car(*(x[:3] for x in cars)), pitches[:3])
@@ -93,6 +101,7 @@ class Lane(World):
     scene: Any
     course: Course
     limits: Limits = dataclasses.field(metadata={"static": True})
+    steering: Steering = dataclasses.field(metadata={"static": True})
     following: bool = dataclasses.field(default=False, metadata={"static": True})
     """Whatever the action, show another untouched frame. This is what imitation learns from."""
 
@@ -105,7 +114,7 @@ class Lane(World):
 
     @property
     def action_space(self) -> gym.Space[Any]:
-        return gym.spaces.Box(-self.limits.curvature, self.limits.curvature, (1,), np.float32)
+        return gym.spaces.Box(-1, 1, (1,), np.float32)
 
     def reset(self, key: Any) -> State:
         luck, limits = jax.random.uniform(key, (19,), minval=-1), self.limits
@@ -119,14 +128,14 @@ class Lane(World):
         if self.following:
             car = Car(self.scene.on_a_frame(self.course, along), 0.0, 0.0)
         car, look = placed(self.scene, self.course, car, look)
-        swing = jnp.abs(car.turned) * (2 + jnp.abs(car.turned) / limits.curvature)
+        swing = jnp.abs(car.turned) * (2 + jnp.abs(car.turned) / self.steering.sharpest)
         return State(car, look, NARROWEST + (LANE - NARROWEST) * jnp.abs(luck[6]), jnp.abs(car.left) + swing)
 
     def step(self, state: State, action: Any, key: Any) -> tuple[State, Any, Any]:
         if self.following:
             return self.reset(key), jnp.ones(()), jnp.array(False)
         course, row = self.course, self.course.row(state.car.along)
-        car = course.moved(state.car, state.look.side * action[0])
+        car = course.moved(state.car, state.look.side * self.steering(action[0]))
         # At the end of a stretch the road begins again, so that its end is no event.
         car = car._replace(along=jnp.where(car.along < course.end[row], car.along, course.start[row]))
         slack = state.slack * jnp.exp(-course.step[row] * min(self.limits.turned, 0.1))
@@ -139,6 +148,6 @@ class Lane(World):
     def hints(self, state: State) -> jax.Array:
         """The human's steering, now and ahead, as a share of the sharpest; and the pose, against the lane's width."""
         car, side, room = state.car, state.look.side, state.lane + state.slack
-        steering = self.course.curvature[self.course.row(car.along + np.array(LOOKAHEAD, "f"))] / self.limits.curvature
+        steering = self.course.curvature[self.course.row(car.along + np.array(LOOKAHEAD, "f"))] / self.steering.sharpest
         pose = jnp.array([2 * car.left, 2 * car.left / room, 3 * car.turned / min(self.limits.turned, 0.3)])
         return jnp.concatenate([side * steering, side * pose, jnp.array([state.lane, state.slack])])

@@ -12,11 +12,11 @@ import numpy as np
 
 from optomotor.compiling import compiled
 from optomotor.worlds.driving.course import STEP_SECONDS, Car, Course
-from optomotor.worlds.driving.lane import Lane, Look, Scene, placed, view
+from optomotor.worlds.driving.lane import Lane, Look, placed, view
 from optomotor.worlds.driving.window import LANE
 from optomotor.worlds.interface import Actor
 
-COPIES = 32
+COPIES = 16
 STEPS = 50
 """In one compiled call."""
 LONGEST_PASS = 1000.0
@@ -107,35 +107,36 @@ def _batched(function: Callable[..., Any], *arguments: Any, axis: int = 0) -> An
 def _passes(lane: Lane, policy: Actor, cars: Car, look: Look, ends: Any, limit: float, most: int = 10**9) -> Steps:
     parts: list[Any] = []
     while not parts or (len(parts) * STEPS < most and (cars.along < ends).any()):
-        onward = functools.partial(_onward, lane.scene, lane.course, policy, limit)
+        onward = functools.partial(_onward, lane, policy, limit)
         *after, steps = _batched(onward, cars, look, ends)
         cars, look = after
         parts.append(steps)
     return Steps._make([*jax.tree.map(lambda *each: np.concatenate(each, 1).T[:most], *parts), look])
 
 
-def _steered(scene: Scene, course: Course, policy: Any, cars: Car, look: Look) -> tuple[jax.Array, jax.Array]:
-    views = jax.vmap(view, (None, None, 0, 0))(scene, course, cars, look)
+def _steered(lane: Lane, policy: Any, cars: Car, look: Look) -> tuple[jax.Array, jax.Array]:
+    views = jax.vmap(view, (None, None, 0, 0))(lane.scene, lane.course, cars, look)
     action = policy.act((views,), jnp.zeros((len(views), 1)))
-    return views, look.side * policy.spaces.actions.decode(action)[:, 0]
+    return views, look.side * lane.steering(action[:, 0].clip(-1, 1))
 
 
 @compiled
 def _untouched(lane: Lane, policy: Actor, along: jax.Array) -> Any:
     along = lane.scene.on_a_frame(lane.course, along)
-    seen = _steered(lane.scene, lane.course, policy, Car(along, 0 * along, 0 * along), _plain(jnp.ones(len(along))))
+    seen = _steered(lane, policy, Car(along, 0 * along, 0 * along), _plain(jnp.ones(len(along))))
     return *seen, lane.course.curvature[lane.course.row(along)]
 
 
 @compiled
-def _onward(scene: Scene, course: Course, policy: Actor, limit: float, cars: Car, look: Look, ends: Any) -> Any:
+def _onward(lane: Lane, policy: Actor, limit: float, cars: Car, look: Look, ends: Any) -> Any:
+    scene, course = lane.scene, lane.course
     filled = jax.vmap(scene.is_filled, (None, 0, 0))
     started = jax.vmap(placed, (None, None, 0, 0))
 
     def step(before: tuple[Car, Look], _: None) -> Any:
         cars, look = before
         going = cars.along < ends
-        curvature = _steered(scene, course, policy, cars, look)[1]
+        curvature = _steered(lane, policy, cars, look)[1]
         moved = course.moved(cars, curvature)
         strayed = (moved.along < ends) & ((jnp.abs(moved.left) > limit) | ~filled(course, moved, look.pitch))
         centred, calmed = started(scene, course, Car(moved.along, 0 * moved.left, 0 * moved.left), look)

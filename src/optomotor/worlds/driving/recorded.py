@@ -28,7 +28,7 @@ WIDEST = math.radians(66)
 
 @dataclasses.dataclass(frozen=True)
 class Panorama:
-    """How a frame is kept: undistorted, at twice the window's resolution, and no more of it than is needed.
+    """How a frame is kept: undistorted, in the window's `cell`s, and no more of it than is needed.
 
     A column is a bearing θ, spaced evenly in tan(θ/2), and a row is a slope down from the horizon. So a wide
     lens takes little room, and finding a ray's pixel takes no trigonometry.
@@ -41,8 +41,8 @@ class Panorama:
 
     @staticmethod
     def around(window: Window, drives: Sequence[Drive]) -> "Panorama":
-        width, height = window.pixel[0] / 2, window.pixel[1] / 2
-        top, bottom = window.top - 1.5 * window.sway, 1.3 * window.bottom + window.sway
+        width, height = window.cell
+        top, bottom = window.top - 1.5 * window.sway - height, 1.3 * window.bottom + window.sway + height
         whole = Panorama(top, (width, height), math.ceil((bottom - top) / height), 2)
         whole = dataclasses.replace(whole, columns=2 * math.ceil(2 * math.tan(WIDEST / 2) / width))
         unseen = int(whole.recorded(window, drives).any(0).argmax())
@@ -144,20 +144,13 @@ def _aligned(count: int, pixels: int) -> np.ndarray:
 
 
 def _fill(frames: np.ndarray, drive: Drive, stretches: Sequence[Stretch], sampler: Sampler) -> None:
-    from scipy.sparse import csr_array
-
-    taps, size = len(sampler.places), (drive.camera.columns, drive.camera.rows)
-    weights, places = (x.reshape(taps, -1).T.ravel() for x in (sampler.weights, sampler.places))
-    sums = csr_array(
-        (weights, places, np.arange(0, len(places) + 1, taps)), (frames.shape[1], math.prod(sampler.blocks))
-    )
-    sums.sum_duplicates()
+    places, size = sampler.places.reshape(4, -1), (drive.camera.columns, drive.camera.rows)
 
     def kept(frame: Image.Image) -> np.ndarray:
         if frame.size != size:
             raise BadInput(f"The frames of {drive.name} differ in size: {size} and {frame.size}.")
         blocks = np.asarray(frame.reduce(sampler.block, sampler.box), np.float32).reshape(-1, 3)
-        grey, blue = ((sums @ plane + 0.5).astype(np.uint16) for plane in (blocks @ WARM, blocks[:, 2]))
+        grey, blue = ((plane[places].mean(0) + 0.5).astype(np.uint16) for plane in (blocks @ WARM, blocks[:, 2]))
         return grey | blue << 8
 
     numbers = np.concatenate([stretch.frames for stretch in stretches])

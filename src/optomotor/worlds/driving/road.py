@@ -24,7 +24,7 @@ from optomotor.worlds.driving.course import CELL, Car, Course, cells_of
 from optomotor.worlds.driving.sampling import WARM
 from optomotor.worlds.driving.window import Window
 
-CAMERA = Camera(rows=128, columns=448, focal_px=100.0, center_x_px=224.0, horizon_px=52.0, height_m=1.4)
+CAMERA = Camera(rows=144, columns=720, focal_px=165.0, center_x_px=360.0, horizon_px=44.0, height_m=1.4)
 HALF_LANE = 1.8
 PAINT = 0.09
 """Half of a line's width."""
@@ -42,7 +42,7 @@ SKY, HILL, TRUNK, LEAVES = (158, 196, 234), (104, 128, 140), (84, 62, 44), (38, 
 class Road:
     """A generated winding road: record a drive on it, learn from the recording, and drive on new roads."""
 
-    length_m: float = setting(4000.0, "The length of the recorded drive.", 50, 100_000)
+    length_m: float = setting(3000.0, "The length of the recorded drive.", 50, 100_000)
     speed: float = setting(12.0, "Metres a second.", 1, 40)
     sharpest: float = setting(0.03, "The most curvature of a bend, in 1/m.", 0.001, 0.05)
 
@@ -51,7 +51,7 @@ class Road:
         k = 2 * math.pi / np.array([330, 170, 95]) * rng.uniform(0.8, 1.25, 3)
         a = np.minimum(self.sharpest * np.array([0.25, 0.35, 0.4]) / k**2, 0.4 / k)
         waves, x = np.array([a, k, rng.uniform(0, 2 * math.pi, 3)], np.float32), np.arange(0, length + 2, 0.1)
-        slope = _middle(waves, x, np)[1]
+        slope = _middle(waves, x)[1]
         arc = np.r_[0, np.cumsum(np.hypot(1, (slope[1:] + slope[:-1]) / 2) * 0.1)]
         frames = np.arange(int(length / (0.1 * self.speed)) + 1)
         distances = 0.1 * self.speed * frames
@@ -107,7 +107,7 @@ class Exact(eqx.Module):
         (u, v), (width, height) = self.window.directions, self.window.pixel
         v = (v + pitch) * jnp.where(v + pitch > 0, CAMERA.height_m / self.window.height, 1)
         waves, x = self.place(course, car.along)
-        red, green, blue = drawn(waves, x, car.left, car.turned, u, v, 1.3 * width, height)
+        red, green, blue = drawn(waves, x, car.left, car.turned, u, v, 0.8 * width, 0.6 * height)
         return WARM[0] * red + WARM[1] * green, blue
 
     def place(self, course: Course, along: Any) -> tuple[Any, Any]:
@@ -119,26 +119,28 @@ def photographs(waves: Any, x: Any, left: Any, turned: Any, camera: Camera) -> I
     """A whole frame for each pose."""
     for start in range(0, len(x), BATCH):
         batch = np.arange(start, start + BATCH).clip(max=len(x) - 1)
-        planes = _planes(*(np.asarray(each[batch], np.float32) for each in (waves, x, left, turned)), camera)
-        yield from (Image.merge("RGB", [*map(Image.fromarray, p)]) for p in np.stack(planes, 1)[: len(x) - start])
+        packed = _packed(*(np.asarray(each[batch], np.float32) for each in (waves, x, left, turned)), camera)
+        for pixels in np.asarray(packed, "<u4")[: len(x) - start]:
+            yield Image.frombytes("RGB", (camera.columns, camera.rows), pixels.tobytes(), "raw", "RGBX")
 
 
 @functools.partial(compiled, static=("camera",))
-def _planes(waves: Any, x: Any, left: Any, turned: Any, camera: Camera) -> list[jax.Array]:
+def _packed(waves: Any, x: Any, left: Any, turned: Any, camera: Camera) -> Any:
+    """A pixel as one number, since XLA would draw the whole scene again for each of three planes."""
     u = (np.arange(camera.columns, dtype=np.float32)[None] + 0.5 - camera.center_x_px) / camera.focal_px
     v = (np.arange(camera.rows, dtype=np.float32)[:, None] + 0.5 - camera.horizon_px) / camera.focal_px
     planes = jax.vmap(lambda *pose: drawn(*pose, u, v, 1 / camera.focal_px, 1 / camera.focal_px))(
         waves, x, left, turned
     )
-    return [(plane + 0.5).clip(0, 255).astype(jnp.uint8) for plane in planes]
+    return sum((plane + 0.5).clip(0, 255).astype(jnp.int32) << 8 * i for i, plane in enumerate(planes))
 
 
 def drawn(waves: Any, x: Any, left: Any, turned: Any, u: Any, v: Any, width: float, height: float) -> list[Any]:
     """Red, green and blue in the directions (u, v), for pixels of that size, from beside the lane's middle at x."""
     y, slope = _middle(waves, x)
-    heading, abreast = jnp.arctan(slope), x
-    x, y, heading = x - left * jnp.sin(heading), y + left * jnp.cos(heading), heading + turned
-    cos, sin = jnp.cos(heading), jnp.sin(heading)
+    level, abreast = jax.lax.rsqrt(1 + slope * slope), x
+    x, y, along, aside = x - left * slope * level, y + left * level, _sine(turned + math.pi / 2), _sine(turned)
+    cos, sin = level * (along - slope * aside), level * (slope * along + aside)
 
     depth = CAMERA.height_m / jnp.maximum(v, 0.004)
     ground_x, ground_y = x + depth * (cos + u * sin), y + depth * (sin - u * cos)
@@ -146,22 +148,23 @@ def drawn(waves: Any, x: Any, left: Any, turned: Any, u: Any, v: Any, width: flo
     across = (ground_y - middle) * jax.lax.rsqrt(1 + slope * slope)
     # How many metres across the road a pixel spans, so that edges are as soft as a camera's.
     sideways, onward = (cos + slope * sin), (sin - slope * cos) - u * (cos + slope * sin)
-    blur = depth * jnp.hypot(width * sideways, height * onward / jnp.maximum(v, 0.004)) / jnp.hypot(1, slope) + 1e-3
+    spans = jnp.square(width * sideways) + jnp.square(height * onward / jnp.maximum(v, 0.004))
+    blur = depth * jnp.sqrt(spans / (1 + slope * slope)) + 1e-3
 
     def band(centre: float, half: float) -> Any:
         return ((half - jnp.abs(across - centre)) / blur + 0.5).clip(0, jnp.minimum(2 * half / blur, 1))
 
-    bearing, dashes = heading - jnp.arctan(u), (ground_x % 9 < 5)
-    ridge = -0.05 - 0.03 * jnp.sin(5 * bearing + waves[2, 0]) - 0.015 * jnp.sin(13 * bearing)
+    bearing, dashes = sin - np.arctan(u), _sine(0.7 * ground_x) > -0.2
+    ridge = -0.05 - 0.03 * _sine(5 * bearing + waves[2, 0]) - 0.015 * _sine(13 * bearing)
     layers = [
         (ASPHALT, band(HALF_LANE, 2 * HALF_LANE + 0.5)),
         (WHITE, band(-HALF_LANE, PAINT) + band(3 * HALF_LANE, PAINT)),
         (YELLOW, band(HALF_LANE, PAINT) * dashes),
         (HILL, (0.5 - v / height).clip(0, 1)),
-        (SKY, (0.5 + (ridge * jnp.hypot(1, u) - v) / height).clip(0, 1)),
+        (SKY, (0.5 + (ridge * np.hypot(1, u) - v) / height).clip(0, 1)),
     ]
     layers += _standing(waves, abreast, (x, y, cos, sin), u, v, width, height)
-    patches = 1 + 0.1 * jnp.sin(0.9 * ground_x + 2 * across) * jnp.sin(0.37 * ground_x - across) / (1 + blur * blur)
+    patches = 1 + 0.1 * _sine(0.9 * ground_x + 2 * across) * _sine(0.37 * ground_x - across) / (1 + blur * blur)
     planes = [GRASS[channel] * patches for channel in range(3)]
     for colour, cover in layers:
         shade = 0.5 + 0.5 * patches if colour is ASPHALT else 1
@@ -172,24 +175,20 @@ def drawn(waves: Any, x: Any, left: Any, turned: Any, u: Any, v: Any, width: flo
 def _standing(waves: Any, abreast: Any, eye: Any, u: Any, v: Any, width: float, height: float) -> list[tuple[Any, Any]]:
     """The colour and the cover of posts, trunks and crowns. Each faces the camera."""
     (x, y, cos, sin), number = eye, jnp.floor(abreast / SPACING * 2) + jnp.arange(STANDING)
-    luck = [jnp.abs(jnp.sin(number * prime + waves[2, 1])) for prime in (12.9898, 78.233)]
+    luck = [jnp.abs(_sine(number * prime + waves[2, 1])) for prime in (12.9898, 78.233)]
     tree, foot_x = luck[0] > 0.6, number * SPACING / 2
     middle, slope = _middle(waves, foot_x)
     aside = 1.2 + tree * (2 + 4 * luck[1])
-    foot_y = middle + jnp.where(number % 2, 3 * HALF_LANE + aside, -HALF_LANE - aside) * jnp.hypot(1, slope)
+    foot_y = middle + jnp.where(number % 2, 3 * HALF_LANE + aside, -HALF_LANE - aside) * jnp.sqrt(1 + slope * slope)
     ahead = (foot_x - x) * cos + (foot_y - y) * sin
     scale = 1 / jnp.maximum(ahead, 0.5)
     centre = ((foot_x - x) * sin - (foot_y - y) * cos) * scale
 
     def cover(shown: Any, half: Any, low: Any, high: Any) -> Any:
         half, low, high = half * scale, (CAMERA.height_m - low) * scale, (CAMERA.height_m - high) * scale
-        each = (
-            ((half[i] - jnp.abs(u - centre[i])) / width + 0.5).clip(0, jnp.minimum(2 * half[i] / width, 1))
-            * (shown[i] & (ahead[i] > 0.5))
-            * (jnp.minimum(low[i] - v, v - high[i]) / height + 0.5).clip(0, 1)
-            for i in range(STANDING)
-        )
-        return functools.reduce(jnp.maximum, each)
+        across = ((half - jnp.abs(u.T - centre)) / width + 0.5).clip(0, jnp.minimum(2 * half / width, 1))
+        down = (jnp.minimum(low - v, v - high) / height + 0.5).clip(0, 1) * (shown & (ahead > 0.5))
+        return jnp.minimum(down @ across.T, 1)
 
     return [
         (TRUNK, cover(tree, 0.22, 0.0, 2.5)),
@@ -198,7 +197,15 @@ def _standing(waves: Any, abreast: Any, eye: Any, u: Any, v: Any, width: float, 
     ]
 
 
-def _middle(waves: Any, x: Any, xp: Any = jnp) -> tuple[Any, Any]:
+def _middle(waves: Any, x: Any) -> tuple[Any, Any]:
     """y, and its slope."""
     terms = [(waves[0, i], waves[1, i], waves[1, i] * x + waves[2, i]) for i in range(3)]
-    return sum(a * xp.sin(angle) for a, _, angle in terms), sum(a * k * xp.cos(angle) for a, k, angle in terms)
+    slope = sum(a * k * _sine(angle + math.pi / 2) for a, k, angle in terms)
+    return sum(a * _sine(angle) for a, _, angle in terms), slope
+
+
+def _sine(angle: Any) -> Any:
+    """Taylor's series, true to 4e-6. XLA works this out for many pixels at once, and its own sine for one at a time."""
+    turns = angle / (2 * math.pi) - 0.25
+    x = 2 * math.pi * (0.25 - abs(turns - turns.round()))
+    return x * (1 - x * x / 6 * (1 - x * x / 20 * (1 - x * x / 42 * (1 - x * x / 72))))

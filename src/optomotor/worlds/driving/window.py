@@ -27,6 +27,8 @@ NEAREST = 4.0
 """The window ends this many camera heights ahead, which is past most bonnets."""
 DEPTH = 4.5
 """The window's far end over its near end. Trees and skylines would tell a policy where it is, and little else."""
+APART = 4.0, 2.4
+"""The fewest pixels of the frame from one column of the window to the next, and from one row."""
 ASIDE = 0.8
 """Metres off the path from which the window must be filled."""
 
@@ -51,6 +53,9 @@ class Window:
     height: float
     rows: int
     columns: int
+    distinct: tuple[int, int]
+    """How many of the columns and of the rows differ. If neighbours shared a pixel of the frame, its grain would
+    slant with the car's offset and stretch with its angle, and a policy would learn to read that."""
 
     @staticmethod
     def fitted(cameras: Sequence[Camera], spacing: float, rows: int, columns: int) -> "Window":
@@ -59,9 +64,14 @@ class Window:
         level = np.full_like(angles, 0.01)
         seen = [camera.sees(side * np.tan(angles), level) for camera in cameras for side in (-1, 1)]
         half_width = math.tan(min(SHARE * angles[np.argmin(np.r_[np.all(seen, 0)[:-1], False])], WIDEST))
+        coarsest = np.min([(each.focal_px, each.focal_px * each.height_m / height) for each in cameras], 0)
         poses = [Pose(ahead * spacing / 2, side * ASIDE) for ahead in (-1, 1) for side in (-1, 1)]
         for bottom in (0.98**n / NEAREST for n in range(120)):
-            window = Window(round(half_width, 4), round(bottom / DEPTH, 4), round(bottom, 4), height, rows, columns)
+            spans = np.array([2 * half_width, bottom - bottom / DEPTH]) * coarsest / APART
+            distinct = tuple(spans.clip(2, (columns, rows)).astype(int).tolist())
+            window = Window(
+                round(half_width, 4), round(bottom / DEPTH, 4), round(bottom, 4), height, rows, columns, distinct
+            )
             tilted = [pose._replace(pitch=sign * window.sway) for pose in poses for sign in (-1, 1)]
             if half_width > 0.01 and all(window.is_filled(camera, pose) for camera in cameras for pose in tilted):
                 return window
@@ -77,14 +87,21 @@ class Window:
 
     @property
     def pixel(self) -> tuple[float, float]:
-        """Its width and height."""
-        return 2 * self.half_width / self.columns, (self.bottom - self.top) / self.rows
+        """The width and the height of one that is distinct."""
+        return 2 * self.half_width / self.distinct[0], (self.bottom - self.top) / self.distinct[1]
+
+    @property
+    def cell(self) -> tuple[float, float]:
+        """Half of the least that a pixel can shrink to in the frame, as the car turns and moves on."""
+        squeeze = 1 / (1 + self.half_width**2)
+        return self.pixel[0] * squeeze / 2, self.pixel[1] * 0.9 * squeeze**0.5 / 2
 
     @property
     def directions(self) -> tuple[np.ndarray, np.ndarray]:
         """u for each column and v for each row, shaped to broadcast."""
-        u = (np.arange(self.columns, dtype=np.float32) + 0.5) * self.pixel[0] - self.half_width
-        return u[None], (np.arange(self.rows, dtype=np.float32)[:, None] + 0.5) * self.pixel[1] + self.top
+        sizes = zip((self.columns, self.rows), self.distinct, self.pixel, strict=True)
+        u, v = (((np.arange(n, dtype=np.float32) + 0.5) * few // n + 0.5) * size for n, few, size in sizes)
+        return u[None] - self.half_width, v[:, None] + self.top
 
     @property
     def outline(self) -> tuple[np.ndarray, np.ndarray]:
