@@ -11,10 +11,10 @@ from harness import ours
 ROWS = [
     "coast-road --minutes 10",
     "coast-road --algo imitation",
-    "road --minutes 5",
+    "road --minutes 4",
     "road --algo imitation",
-    "kitti-corner --minutes 3 --set holdout=0",
-    "road --algo reinforce --minutes 3",
+    "kitti-corner --minutes 2 --set holdout=0",
+    "road --algo reinforce --minutes 2",
 ]
 
 for number, row in enumerate(ROWS):

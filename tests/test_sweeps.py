@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import secrets
 import signal
 import socket
 import subprocess
@@ -160,14 +161,16 @@ def kill(node):
 
 
 @pytest.fixture
-def cluster():
+def cluster(monkeypatch):
     """Its nodes work in a folder of their own, so they can find none of the caller's files by their names."""
-    address, nodes = f"127.0.0.1:{(port := free_port())}", []
+    address, nodes = f"127.0.0.2:{(port := free_port())}", []  # Ray swaps 127.0.0.1 for the public address.
+    monkeypatch.setenv("RAY_AUTH_MODE", "token")
+    monkeypatch.setenv("RAY_AUTH_TOKEN", secrets.token_hex())
     alert = {"RAY_health_check_period_ms": "500", "RAY_health_check_initial_delay_ms": "0"}
     with tempfile.TemporaryDirectory(prefix="ray") as home, contextlib.ExitStack() as ending:
         head = ["--head", f"--port={port}", "--include-dashboard=false", "--disable-usage-stats", f"--temp-dir={home}"]
         for role in (head, [f"--address={address}"]):
-            words = ["start", *role, "--node-ip-address=127.0.0.1", "--num-cpus=1", "--object-store-memory=100000000"]
+            words = ["start", *role, "--node-ip-address=127.0.0.2", "--num-cpus=1", "--object-store-memory=100000000"]
             log = Path(home, f"{len(nodes)}.log")
             with log.open("w") as file:
                 environment = os.environ | alert | {"PYTHONUNBUFFERED": "1"}
@@ -176,7 +179,8 @@ def cluster():
                     psutil.Popen([ray, *words, "--block"], cwd=home, stdout=file, stderr=file, env=environment)
                 )
             ending.callback(lambda node=nodes[-1]: node.is_running() and kill(node))
-            wait_for(lambda log=log: "Ray runtime started" in log.read_text())
+            wait_for(lambda log=log: "Ray runtime started" in log.read_text() or nodes[-1].poll() is not None)
+            assert nodes[-1].poll() is None, log.read_text()
         yield address, nodes[1]
 
 
