@@ -14,7 +14,7 @@ from PIL import ExifTags, Image
 
 import optomotor
 from optomotor.runs.folder import read_arrays
-from optomotor.runs.vision.job import VisionJob
+from optomotor.runs.loop import Loop
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")
@@ -113,17 +113,17 @@ def same_weights(first, second):
 
 @contextlib.contextmanager
 def stopping_at(step):
-    """Ctrl-C arrives during the chunk in which a run on images passes `step`."""
-    advance = VisionJob.advance
+    """Ctrl-C arrives during the chunk in which a run passes `step`."""
+    advance = Loop._advance
 
-    def interrupted(job, *arguments):
-        metrics = advance(job, *arguments)
-        if job.steps >= step:
+    def interrupted(loop, *arguments):
+        row = advance(loop, *arguments)
+        if loop.job.steps >= step:
             signal.raise_signal(signal.SIGINT)
-        return metrics
+        return row
 
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(optomotor.Interrupted):
-        patch.setattr(VisionJob, "advance", interrupted)
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(optomotor.Interrupted, match="optomotor resume"):
+        patch.setattr(Loop, "_advance", interrupted)
         yield
 
 

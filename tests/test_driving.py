@@ -4,20 +4,18 @@ import dataclasses
 import json
 import math
 import shutil
-import signal
 from pathlib import Path
 
 import drives
 import jax
 import numpy as np
 import pytest
-from conftest import same_weights, shell
+from conftest import same_weights, shell, stopping_at
 from hypothesis import given
 from hypothesis import strategies as st
 
 import optomotor
 from optomotor.data.drives.route import Stretch
-from optomotor.runs.driving.job import DrivingJob
 from optomotor.runs.driving.proving import Ground
 from optomotor.runs.driving.tasks import opened
 from optomotor.runs.model import load_model
@@ -160,17 +158,10 @@ def test_an_exported_driver_takes_raw_frames(learnt):
     assert session.run(["action"], {"image": frames})[0][:, 0] == pytest.approx(learnt.model.predict(frames), abs=2e-4)
 
 
-def test_a_resumed_run_is_exact_and_its_drive_may_move(folder, monkeypatch):
+def test_a_resumed_run_is_exact_and_its_drive_may_move(folder):
     shutil.copytree(folder, "drive")
-    whole, advance = drive_on("drive", steps=6000, episodes=2), DrivingJob.advance
-
-    def interrupted(job, *arguments):
-        if job.steps == 2048:
-            signal.raise_signal(signal.SIGINT)
-        return advance(job, *arguments)
-
-    with monkeypatch.context() as patch, pytest.raises(optomotor.Interrupted):
-        patch.setattr(DrivingJob, "advance", interrupted)
+    whole = drive_on("drive", steps=6000, episodes=2)
+    with stopping_at(3000):
         drive_on("drive", steps=6000, episodes=2, out="broken")
     Path("drive").rename("moved")
     with pytest.raises(optomotor.BadInput, match="no longer at"):

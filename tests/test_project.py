@@ -8,6 +8,7 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 LAYERS = ["__main__", "cli", "sentences", "__init__", "api", "runs", "perception", "control", "worlds", "data", "nets"]
+LAYERS += ["cluster", "processes", "compiling", "devices", "spaces", "trees", "machine", "settings", "errors"]
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/worlds.md"])
@@ -32,12 +33,14 @@ def test_seeing_and_acting_do_not_import_each_other():
 
 
 def test_imports_point_down():
-    def depth(name):
-        return LAYERS.index(name) if name in LAYERS else len(LAYERS)
-
+    depth = LAYERS.index
     package = ROOT / "src" / "optomotor"
     for file in package.rglob("*.py"):
         own = file.relative_to(package).parts[0].removesuffix(".py")
         for node in ast.walk(ast.parse(file.read_text("utf-8"))):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("optomotor."):
-                assert depth(node.module.split(".")[1]) >= depth(own), f"{file} imports {node.module}"
+            above = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            for name in (
+                (above + each.name for each in node.names) if isinstance(node, ast.Import | ast.ImportFrom) else ()
+            ):
+                if name.startswith("optomotor."):
+                    assert depth(name.split(".")[1]) >= depth(own), f"{file} imports {name}"

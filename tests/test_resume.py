@@ -9,10 +9,9 @@ from pathlib import Path
 import envs
 import jax
 import pytest
-from conftest import ENVS, command, contents, shell_json, train
+from conftest import ENVS, command, contents, shell_json, stopping_at, train
 
 import optomotor
-from optomotor.runs.control_job import ControlJob
 from optomotor.runs.folder import Folder
 
 needs_box2d = pytest.mark.skipif(not importlib.util.find_spec("Box2D"), reason="the box2d extra is not installed")
@@ -21,19 +20,6 @@ needs_box2d = pytest.mark.skipif(not importlib.util.find_spec("Box2D"), reason="
 def outcome(run):
     rows = [{**row, "seconds": None} for row in Folder(run).read_metrics()]
     return Path(run, "model.safetensors").read_bytes(), rows, Folder(run).read_result()["returns"]
-
-
-def stop_at(monkeypatch, step):
-    """Press Ctrl-C in the chunk that passes `step`."""
-    advance = ControlJob.advance
-
-    def interrupted(job, progress, config):
-        before, metrics = job.steps, advance(job, progress, config)
-        if before < step <= job.steps:
-            signal.raise_signal(signal.SIGINT)
-        return metrics
-
-    monkeypatch.setattr(ControlJob, "advance", interrupted)
 
 
 @pytest.mark.parametrize(
@@ -54,10 +40,9 @@ def stop_at(monkeypatch, step):
         ("vacuum-wheels", "sac", 1_200, {}),
     ],
 )
-def test_an_interrupted_run_resumes_to_the_same_weights(task, algo, steps, more, monkeypatch):
+def test_an_interrupted_run_resumes_to_the_same_weights(task, algo, steps, more):
     train(task, algo, steps=steps, out="unbroken", **more)
-    stop_at(monkeypatch, steps // 2)
-    with pytest.raises(optomotor.Interrupted, match="optomotor resume broken"):
+    with stopping_at(steps // 2):
         train(task, algo, steps=steps, out="broken", **more)
     Path("broken").rename("moved")
     resumed = optomotor.resume("moved", quiet=True)

@@ -73,4 +73,4 @@ def _setting_lines(described: list[dict[str, Any]], prefix: str) -> Iterator[str
     for each in described:
         default = "auto" if each["default"] is None else json.dumps(each["default"]).strip('"')
         options = f" ({each['takes']})" if each["takes"].startswith("one of") else ""
-        yield f"    {prefix + each['name']:<24}{default:<12}{each['help']}{options}"
+        yield f"    {prefix + each['name']:<24}{default:<11} {each['help']}{options}"

@@ -1,5 +1,6 @@
 """Copies of a Gymnasium environment: a rollout is a Python loop round the compiled acting step."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -12,6 +13,7 @@ from optomotor.errors import RunFailed
 from optomotor.spaces import Observation, Spaces
 from optomotor.worlds.bank import Episode, leaves, record_dtype
 from optomotor.worlds.interface import Actor, Seeds, Transition, require_finite
+from optomotor.worlds.patience import Patience
 
 
 def acting(actor: Actor) -> Callable[[Observation, Any], np.ndarray]:
@@ -32,7 +34,10 @@ def _compiled_act(structure: Any) -> Any:
 class HostedCopies:
     stretch = 64
 
-    def __init__(self, name: str, spaces: Spaces, bank: int, hosts: Sequence[Any], count: int) -> None:
+    def __init__(
+        self, name: str, spaces: Spaces, bank: int, hosts: Sequence[Any], count: int, patience: Patience
+    ) -> None:
+        self._patience = patience
         self.name, self.spaces, self.count, self._bank = name, spaces, count, bank
         # Copies are dealt out in turn, so the work is even also when only the first few play.
         self._shares = [(host, slice(i, count, len(hosts))) for i, host in enumerate(hosts)]
@@ -99,7 +104,9 @@ class HostedCopies:
         for host, copies in self._shares:
             host.send(self._bank, method, *arguments(copies))
         try:
-            return [host.receive() for host, _ in self._shares]
+            # Making copies and replaying whole episodes may take any time.
+            with contextlib.nullcontext() if method in ("open", "replay") else self._patience(self.count):
+                return [host.receive() for host, _ in self._shares]
         except RunFailed as failure:
             raise RunFailed(f"{self.name} stopped at step {self._steps + 1:,}, as {failure}") from failure
 

@@ -21,6 +21,7 @@ from optomotor.worlds.bank import Bank
 from optomotor.worlds.host import Host
 from optomotor.worlds.interface import Actor, CannotRender, Film, Seeds
 from optomotor.worlds.maps import map_of
+from optomotor.worlds.patience import SINGLE_SECONDS, USUAL_SECONDS, Patience
 
 if TYPE_CHECKING:
     from optomotor.worlds.hosted import HostedCopies
@@ -47,6 +48,7 @@ class Simulator:
         env: gym.Env[Any, Any],
         make: Make | None,
         make_filmed: Make | None,
+        patience: Patience,
         max_steps: int | None = None,
         processes: int | None = None,
         borrowed: bool = False,
@@ -56,13 +58,13 @@ class Simulator:
 
         With `far`, copies are made and stepped on a cluster's workers alone.
         """
-        self._borrowed = borrowed
+        self._borrowed, self._patience = borrowed, patience
         self.name, self._env, self._make_filmed = name, env, make_filmed
         self._own = Host(make)
         self._workers: list[Any] = []
         self._workers_proven = self._far = far is not None
         self._banks = itertools.count()
-        self.spaces = _spaces(name, env)
+        self.spaces = _spaces(name, env, patience)
         self.map = map_of(env.unwrapped) if self.spaces.tabular else None
         declared = env.spec.max_episode_steps if env.spec else None
         endless = ENDLESS_TABULAR_STEPS if self.spaces.tabular else ENDLESS_STEPS
@@ -71,6 +73,7 @@ class Simulator:
 
         second = _another(make, env)
         self.single = second is None
+        patience.usual = SINGLE_SECONDS if self.single else USUAL_SECONDS
         self._forced = processes is not None
         if far:
             if second is None:
@@ -81,7 +84,7 @@ class Simulator:
             ]
         elif second is not None:
             with contextlib.closing(second):
-                self._step_seconds = _time_step(second)
+                self._step_seconds = _time_step(name, second, patience)
             wanted = processes or min(cores(), self._processes_worth(USUAL_COPIES))
             with contextlib.suppress(Exception):  # A factory that cannot be pickled stays in this process.
                 self._workers = [Worker(Host(make)) for _ in range(wanted - 1)]
@@ -92,7 +95,7 @@ class Simulator:
         bank = next(self._banks)
         if self.single:
             self._own.banks[bank] = Bank([self._env], self.spaces, self.max_steps, 1)
-            return HostedCopies(self.name, self.spaces, bank, [self._own], 1)
+            return HostedCopies(self.name, self.spaces, bank, [self._own], 1, self._patience)
         hosts = self._workers if self._far else [self._own, *self._workers]
         hosts = hosts[: count if self._forced or self._far else self._processes_worth(count)]
         try:
@@ -110,6 +113,7 @@ class Simulator:
         return Film(self._env.metadata.get("render_fps") or 30, self._scenes(actor, seeds))
 
     def close(self) -> None:
+        self._patience.close()
         self._close_workers()
         if not self.single:
             self._own.close()
@@ -126,7 +130,7 @@ class Simulator:
     def _opened(self, hosts: list[Any], bank: int, count: int) -> "HostedCopies":
         from optomotor.worlds.hosted import HostedCopies
 
-        copies = HostedCopies(self.name, self.spaces, bank, hosts, count)
+        copies = HostedCopies(self.name, self.spaces, bank, hosts, count, self._patience)
         copies.call("open", lambda own: (len(range(count)[own]), self.spaces, self.max_steps, count))
         return copies
 
@@ -154,16 +158,19 @@ class Simulator:
                 finished = copy.rollout(actor, noise).finished.item()
 
 
-def _spaces(name: str, env: gym.Env[Any, Any]) -> Spaces:
+def _spaces(name: str, env: gym.Env[Any, Any], patience: Patience) -> Spaces:
     try:
         Spaces.of(env.observation_space, env.action_space)
-        first = env.reset(seed=0)
+        with patience():
+            first = env.reset(seed=0)
         if not (isinstance(first, tuple) and len(first) == 2 and isinstance(first[1], dict)):
             raise BadInput("reset must return (observation, info), as in Gymnasium.")
         spaces = Spaces.of(env.observation_space, env.action_space, first[1].get("action_mask") is not None)
         spaces.pack(first[0])
     except BadInput as error:
         raise BadInput(f"{name}: {error}") from None
+    except RunFailed as failure:
+        raise RunFailed(f"{name} cannot be reset, as {failure}") from None
     except Exception as error:
         raise BadInput.caused_by(f"{name} cannot be reset", error) from error
     return spaces
@@ -178,7 +185,15 @@ def _another(make: Make | None, first: gym.Env[Any, Any]) -> gym.Env[Any, Any] |
     return None if second is None or second.unwrapped is first.unwrapped else second
 
 
-def _time_step(env: gym.Env[Any, Any]) -> float:
+def _time_step(name: str, env: gym.Env[Any, Any], patience: Patience) -> float:
+    try:
+        with patience():
+            return _usual_step(env)
+    except RunFailed as failure:
+        raise RunFailed(f"{name} stopped in its first steps, as {failure}") from None
+
+
+def _usual_step(env: gym.Env[Any, Any]) -> float:
     """The usual time of a step. It only decides where copies run, which changes no result."""
     times: list[float] = []
     with contextlib.suppress(Exception):  # Training meets the same fault, and reports it.

@@ -18,6 +18,7 @@ from optomotor.errors import BadInput, require_extra, suggest
 from optomotor.settings import setting
 from optomotor.worlds.builtin import WORLDS, make_world
 from optomotor.worlds.interface import Source
+from optomotor.worlds.patience import Patience
 from optomotor.worlds.simulator import Simulator
 
 Task = Any
@@ -32,6 +33,7 @@ class Hosting:
     max_steps: int | None = setting(None, "The time limit of an episode, where the task's own won't do.", 1, 10**8)
     single: bool | None = setting(None, "Never make a second copy of the environment. copies=1 implies it.")
     processes: int | None = setting(None, "Processes that step a Gymnasium environment's copies.", 1, 256)
+    patience: float | None = setting(None, "Seconds after which a Gymnasium environment counts as hung.", 0.1, 10**7)
 
 
 def task_name(task: Task) -> str:
@@ -67,7 +69,12 @@ def open_source(task: Task, options: Mapping[str, Any], hosting: Hosting, cluste
         make = None if hosting.single else recipe
         filmed = recipe and dataclasses.replace(recipe, filmed=True)
         far = (cluster, _carried(name, make)) if cluster else None
-        return Simulator(name, made, make, filmed, hosting.max_steps, hosting.processes, not recipe, far)
+        patience = Patience(hosting.patience)
+        try:
+            return Simulator(name, made, make, filmed, patience, hosting.max_steps, hosting.processes, not recipe, far)
+        except BaseException:
+            patience.close()
+            raise
 
     from optomotor.worlds.compiled import CompiledSource
     from optomotor.worlds.world import World

@@ -91,4 +91,4 @@ def _steering(window: Window, drives: Sequence[Any], algo: str) -> Steering:
     sharpest = round(usual + min(0.17, max(0.4 * angle, 0.02)), 4)
     if algo == "imitation":  # It regresses on curvature itself, in units that make a bend about ½.
         return Steering(round(2 * usual, 4), round(2 * usual, 4))
-    return Steering(min(round(1.5 * usual, 4), sharpest), sharpest)
+    return Steering(min(max(round(1.5 * usual, 4), 0.05), sharpest), sharpest)

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from optomotor.compiling import compiled
-from optomotor.worlds.driving.course import STEP_SECONDS, Car, Course
+from optomotor.worlds.driving.course import STEP_SECONDS, Car
 from optomotor.worlds.driving.lane import Lane, Look, placed, view
 from optomotor.worlds.driving.window import LANE
 from optomotor.worlds.interface import Actor
