@@ -34,7 +34,10 @@ axes.plot(chances, (2 * chances - 4) / (chances * (1 - chances)), color="grey", 
 for algo, sampled, own in (("q-table", False, {}), ("reinforce", True, {"hidden": [], "learning_rate": 0.02})):
     runs = [lab.train(world, algo, 400_000, gamma=1, seed=seed, video=False, **own) for seed in lab.SEEDS]
     models = [run.model for run in runs]
-    rights = [np.mean([model.predict(0, deterministic=not sampled) for _ in range(100 if lab.QUICK else 10_000)]) for model in models]
+    rights = [
+        np.mean([model.predict(0, deterministic=not sampled) for _ in range(100 if lab.QUICK else 10_000)])
+        for model in models
+    ]
     returns = [optomotor.eval(run, world, episodes=5000, deterministic=not sampled).score for run in runs]
     lab.say(f"chance of going right: {algo}", rights)
     lab.say(f"return: {algo}", returns)

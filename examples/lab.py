@@ -24,7 +24,7 @@ _runs = tempfile.TemporaryDirectory()
 
 def train(task: Any, algo: str, steps: int, **settings: Any) -> optomotor.Run:
     out = tempfile.mkdtemp(dir=_runs.name)
-    return optomotor.train(task, algo, steps=4 if QUICK else steps, out=out, quiet=True, **settings)
+    return optomotor.train(task, algo, steps=20 if QUICK else steps, out=out, quiet=True, **settings)
 
 
 def some(options: Sequence[Any]) -> Sequence[Any]:

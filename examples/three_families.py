@@ -5,10 +5,13 @@ import numpy as np
 
 STEPS = {"dqn": 100_000, "ppo": 2_000_000, "es": 20_000_000}
 """About ten seconds of each."""
+LONGEST = 20 if lab.QUICK else 1000
 
 by_steps, by_seconds = lab.panels(2)
 for place, (algo, steps) in enumerate(STEPS.items()):
-    runs = [lab.train("vacuum", algo, steps, seed=seed, video=False, episodes=64) for seed in lab.SEEDS]
+    runs = [
+        lab.train("vacuum", algo, steps, seed=seed, video=False, episodes=64, max_steps=LONGEST) for seed in lab.SEEDS
+    ]
     for run in runs:
         made, seconds, returns = lab.logged(run, "steps", "seconds", "return")
         by_steps.semilogx(made, returns, color=f"C{place}", alpha=0.6, label=None if run.seed else algo)

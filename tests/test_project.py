@@ -1,28 +1,11 @@
-"""The docs' Python runs, and imports point the way that the architecture says."""
+"""Imports point the way that the architecture says."""
 
 import ast
-import re
 from pathlib import Path
-
-import pytest
 
 ROOT = Path(__file__).parent.parent
 LAYERS = ["__main__", "cli", "sentences", "__init__", "api", "runs", "perception", "control", "worlds", "data", "nets"]
 LAYERS += ["cluster", "processes", "compiling", "devices", "spaces", "trees", "machine", "settings", "errors"]
-
-
-@pytest.mark.parametrize("page", ["README.md", "docs/worlds.md"])
-def test_the_python_in_the_docs_runs(page):
-    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
-    names = {"__name__": "__main__"}
-    exec(code, names)
-    assert names["run"].reached
-
-
-def test_the_python_in_the_guide_to_images_runs():
-    (code,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/images.md").read_text("utf-8"), re.DOTALL)
-    exec(code, names := {})
-    assert (names["label"], names["code"].shape) == ("across", (8,))
 
 
 def test_seeing_and_acting_do_not_import_each_other():

@@ -24,10 +24,7 @@ def read(folder: str, split: str) -> tuple[torch.Tensor, torch.Tensor]:
     return (images[16:].reshape(-1, 1, 28, 28) / 255 - 0.29) / 0.35, labels[8:].long()
 
 
-def main(folder: str, epochs: float, seed: int, width: int = 16, batch_size: int = 128) -> None:
-    torch.manual_seed(seed)
-    images, labels = read(folder, "train")
-
+def small_cnn(width: int) -> nn.Module:
     def block(inputs: int, outputs: int) -> list[nn.Module]:
         return [
             nn.Conv2d(inputs, outputs, 3, padding=1, bias=False),
@@ -37,14 +34,21 @@ def main(folder: str, epochs: float, seed: int, width: int = 16, batch_size: int
         ]
 
     top = nn.Flatten(), nn.Linear(2 * width * 49, 128), nn.BatchNorm1d(128), nn.ReLU(), nn.Linear(128, 10)
-    network = nn.Sequential(*block(1, width), *block(width, 2 * width), *top).to(memory_format=torch.channels_last)
+    return nn.Sequential(*block(1, width), *block(width, 2 * width), *top).to(memory_format=torch.channels_last)
+
+
+def main(folder: str, epochs: float, seed: int, width: int = 16, batch_size: int = 128, device: str = "cpu") -> None:
+    torch.manual_seed(seed)
+    images, labels = read(folder, "train")
+
+    network, images, labels = small_cnn(width).to(device), images.to(device), labels.to(device)
     optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.05, fused=True)
     steps = round(epochs * len(images) / batch_size)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 8e-3, steps, pct_start=0.2)
     order = torch.cat([torch.randperm(len(images)) for _ in range(int(epochs) + 1)])
-    halved = "avx512_bf16" in Path("/proc/cpuinfo").read_text()
+    halved = device == "cuda" or "avx512_bf16" in Path("/proc/cpuinfo").read_text()
     for rows in order.split(batch_size)[:steps]:
-        with torch.autocast("cpu", enabled=halved):
+        with torch.autocast(device, torch.bfloat16, halved):
             loss = nn.functional.cross_entropy(network(images[rows]), labels[rows], label_smoothing=0.05)
         optimiser.zero_grad()
         loss.backward()
@@ -52,7 +56,7 @@ def main(folder: str, epochs: float, seed: int, width: int = 16, batch_size: int
         schedule.step()
     seconds, (images, labels) = time.perf_counter() - START, read(folder, "t10k")
     with torch.inference_mode():
-        guesses = torch.cat([network.eval()(batch).argmax(1) for batch in images.split(250)])
+        guesses = torch.cat([network.eval()(batch.to(device)).argmax(1).cpu() for batch in images.split(250)])
     print(json.dumps({"seconds": seconds, "score": (guesses == labels).float().mean().item()}))
 
 
