@@ -33,8 +33,7 @@ print(f"ppo on vacuum: {rate:,.0f} steps a second, and a score of {run['score']:
 ours(sys.argv[1], "--epochs=20", "--set=validation=0")  # Fills the cache.
 for epochs in (20, 40):
     run = ours(sys.argv[1], f"--epochs={epochs}", "--set=validation=0")
-    print(
-        f"Fashion-MNIST, {epochs} epochs: {run['score']:.4f} in {run['rows'][-1]['seconds'] - run['rows'][0]['seconds']:.1f} s"
-    )
+    seconds = run["rows"][-1]["seconds"] - run["rows"][0]["seconds"]
+    print(f"Fashion-MNIST, {epochs} epochs: {run['score']:.4f} after {seconds:.1f} s of training")
 if (HERE.parent / ".venv-vision").exists():
     print("PyTorch:", peer("vision", "torch_cnn.py", folder=sys.argv[1], epochs=20, seed=0, width=48, device="cuda"))

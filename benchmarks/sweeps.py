@@ -1,4 +1,4 @@
-"""Eight seeds of a compiled world as one sweep, beside eight commands. Both have the default budget and a warm cache."""
+"""Eight seeds of a compiled world as one sweep, beside eight commands. With defaults, and a warm cache."""
 
 import tempfile
 

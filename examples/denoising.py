@@ -17,6 +17,7 @@ for axes, (name, noise) in zip(filters, {"plain": 0.0, "half masked": 0.5}.items
         lab.train(digits, "autoencoder", 3000, noise=noise, learning_rate=0.01, seed=s, **wide) for s in lab.SEEDS
     ]
     copying[name] = [np.corrcoef(static.ravel(), run.model.reconstruct(static).ravel())[0, 1] for run in coders]
+    lab.say(f"test mse: {name}", [run.score for run in coders])
     few = {"hidden": [], "labels": 200, "dropout": 0}
     probed[name] = [lab.train(digits, "mlp", 1, encoder=run, seed=run.seed, **few).score for run in coders]
     tiles = coders[0].model.components[:36].reshape(6, 6, 16, 16)

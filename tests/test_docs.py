@@ -59,6 +59,7 @@ def test_every_link_leads_somewhere():
     for page in PAGES:
         text = re.sub(r"```.*?```", "", page.read_text("utf-8"), flags=re.DOTALL)
         for name, anchor in re.findall(r"(?:\]\(|src=\")([\w./-]*)#?([\w-]*)[)\"]", text):
-            assert (target := page.parent / name if name else page).exists(), f"{page.name}: {name}"
+            target = page.parent / name if name else page
+            assert target.exists(), f"{page.name}: {name}"
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE) if anchor else [""]
             assert anchor in [each.lower().replace(" ", "-") for each in headings], f"{page.name}: {name}#{anchor}"

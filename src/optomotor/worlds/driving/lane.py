@@ -123,8 +123,9 @@ class Lane(World):
         along = places[jnp.abs(self.course.curvature[self.course.row(places + LOOKAHEAD[-1])]).argmax()]
         light = luck[9:] * ((jnp.abs(luck[8]) < SPOILT) | (np.arange(10) < 2))
         look = Look(jnp.where(luck[1] < 0, -1.0, 1.0), self.scene.window.sway * luck[2], light)
-        astray = jnp.where(luck[3] > 0.2, 1.0, 0.3)
-        car = Car(along, astray * luck[4] * min(limits.left, 1.8 * LANE), astray * luck[5] * min(limits.turned, 0.62))
+        # A quarter start far to one side, and a quarter at a wide angle. Both at once would often be hopeless.
+        astray = jnp.where(luck[3] * np.array([1, -1]) > 0.5, jnp.cbrt(luck[4:6]), 0.3 * luck[4:6])
+        car = Car(along, astray[0] * min(limits.left, 1.7 * LANE), astray[1] * min(limits.turned, 0.6))
         if self.following:
             car = Car(self.scene.on_a_frame(self.course, along), 0.0, 0.0)
         car, look = placed(self.scene, self.course, car, look)
