@@ -120,6 +120,12 @@ def test_a_folder_of_drives_or_a_list_is_several():
         assert [Path(drive.name).name for drive in opened(task, {})] == ["a", "b"]
 
 
+def test_a_stray_folder_of_videos_does_not_make_photographs_a_drive():
+    drives.stills("photos/cats", drives.recording()[0][:2])
+    drives.film("photos/films/cat.mp4", drives.recording()[0][:2])
+    assert (kind_of("photos"), kind_of("photos/films")) == ("images", "drive")
+
+
 def shortened(file, lines):
     Path(file).write_text("".join(Path(file).read_text().splitlines(True)[:lines]))
 

@@ -17,7 +17,7 @@ from optomotor.errors import BadInput, Interrupted, require_extra
 from optomotor.runs import kinds, opening, requests, trying
 from optomotor.runs.config import Config
 from optomotor.runs.driving.tasks import paths_of
-from optomotor.runs.folder import Folder, read_json, write_text
+from optomotor.runs.folder import Folder, write_text
 from optomotor.worlds.tasks import Task, is_users_code
 
 PathLike = str | os.PathLike[str]
@@ -213,25 +213,10 @@ def predictions(
         raise BadInput(f"--min-score must be from 0 to 1, not {min_score}.")
     model = load(run, encoder)
 
-    from optomotor.compiling import persistent_cache
-    from optomotor.runs import predicting
-    from optomotor.runs.model import Model
-    from optomotor.runs.vision import models
+    from optomotor.runs.predicting import lines
 
-    if isinstance(model, Model):
-        raise BadInput(f"{os.fspath(run)} is a controller, which takes observations: optomotor.load(RUN).predict(…).")
-    if (out or coco) and not isinstance(model, models.DetectorModel):
-        raise BadInput(f"--out and --coco write boxes, and {os.fspath(run)} is not a detector.")
-    # COCO's scoring ranks the boxes itself, and unsure ones can only raise it.
-    lowest = (0.01 if coco else models.SURE) if min_score is None else min_score
-    shots = predicting.answered(model, names, lowest, bool(out))
-    if coco:
-        memory = read_json(Folder(run).splits) or {}
-        shots = predicting.as_coco(shots, model.network.classes, memory, _output(coco, ".json", "--coco"))
-    if out:
-        shots = predicting.drawn(shots, model.network.classes, Folder(out).made())
-    with persistent_cache():
-        yield from (shot.line for shot in shots)
+    results = coco and _output(coco, ".json", "--coco")
+    yield from lines(Folder(run), model, names, min_score, out and Folder(out), results)
 
 
 def watch(

@@ -10,7 +10,6 @@ from typing import Any, ClassVar, Literal, NamedTuple, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 
 from optomotor.compiling import floats_traced
 from optomotor.control import q_values
@@ -174,13 +173,7 @@ def step(networks: Networks, batch: Batch, context: tuple[DQN, Normaliser, Any, 
     judged = online.layout.unpack(target)(following)
     chooser = online.weights(following) if dqn.double else judged
     goal = batch.reward + batch.discount * q_values.next_value(head, chooser, judged, following.mask)
-
-    def loss(network: Any) -> tuple[jax.Array, Metrics]:
-        q = q_values.taken(head.values(network(normaliser(batch.observation))), batch.action)
-        error = (goal - q) / head.unit
-        loss = (optax.huber_loss(error) if dqn.huber else 0.5 * jnp.square(error)).mean()
-        return loss, {"loss": loss, "q": q.mean()}
-
-    online, metrics = online.descended(learning_rate, loss)
+    inputs = normaliser(batch.observation)
+    online, metrics = online.descended(learning_rate, q_values.loss, head, inputs, batch.action, goal, dqn.huber)
     target = jnp.where((updates + 1) % dqn.target_period == 0, online.vector, target)
     return Networks(online, target, updates + 1), metrics

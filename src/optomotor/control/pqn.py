@@ -7,7 +7,6 @@ import dataclasses
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from optomotor.compiling import compiled, floats_traced
@@ -110,10 +109,4 @@ class PQN:
 
 def step(network: Trained, samples: Any, context: Any) -> tuple[Trained, Metrics]:
     (observation, action, goal), (normaliser, head, learning_rate) = samples, context
-
-    def loss(network: Any) -> tuple[jax.Array, Metrics]:
-        q = q_values.taken(head.values(network(normaliser(observation))), action)
-        loss = 0.5 * jnp.square((goal - q) / head.unit).mean()
-        return loss, {"loss": loss, "q": q.mean()}
-
-    return network.descended(learning_rate, loss)
+    return network.descended(learning_rate, q_values.loss, head, normaliser(observation), action, goal)

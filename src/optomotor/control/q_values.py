@@ -1,4 +1,4 @@
-"""What every Q method shares: its network, its exploration, and the value of the next state."""
+"""What every Q method shares: its network, its exploration, the value of the next state, and the loss."""
 
 from typing import Any
 
@@ -6,11 +6,12 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 
 from optomotor.nets.borrowed import Borrowed
 from optomotor.nets.heads import Greedy
 from optomotor.nets.network import Architecture, Network
-from optomotor.nets.normaliser import Normaliser
+from optomotor.nets.normaliser import Inputs, Normaliser
 from optomotor.nets.policy import Policy
 from optomotor.spaces import Spaces
 
@@ -75,6 +76,14 @@ def next_value(head: Any, chooser: jax.Array, judge: jax.Array, mask: jax.Array 
 
 def taken(values: jax.Array, action: jax.Array) -> jax.Array:
     return (values * jax.nn.one_hot(action[..., 0], values.shape[-1])).sum(-1)
+
+
+def loss(network: Any, head: Any, inputs: Inputs, action: jax.Array, goal: jax.Array, huber: bool = False) -> Any:
+    """(goal − Q(s, a))² / 2, and the metrics. Huber's form grows only linearly far out."""
+    q = taken(head.values(network(inputs)), action)
+    error = (goal - q) / head.unit
+    mean = (optax.huber_loss(error) if huber else 0.5 * jnp.square(error)).mean()
+    return mean, {"loss": mean, "q": q.mean()}
 
 
 def reward_unit(unit: Any, rewards: Any) -> np.ndarray:

@@ -41,7 +41,7 @@ class Categorical(eqx.Module):
         noise: Float[Array, "*batch outputs"],
         mask: Array | None,
     ) -> Int[Array, "*batch choices"]:
-        return self._logits(outputs + noise, mask).argmax(-1)
+        return self.logits(outputs + noise, mask).argmax(-1)
 
     def log_prob(
         self,
@@ -49,11 +49,11 @@ class Categorical(eqx.Module):
         action: Int[Array, "*batch choices"],
         mask: Array | None,
     ) -> Float[Array, "*batch"]:
-        log_probs = jax.nn.log_softmax(self._logits(outputs, mask))
+        log_probs = jax.nn.log_softmax(self.logits(outputs, mask))
         return (log_probs * jax.nn.one_hot(action, log_probs.shape[-1])).sum((-2, -1))
 
     def entropy(self, outputs: Float[Array, "*batch outputs"], mask: Array | None) -> Float[Array, "*batch"]:
-        log_probs = jax.nn.log_softmax(self._logits(outputs, mask))
+        log_probs = jax.nn.log_softmax(self.logits(outputs, mask))
         return -(jnp.exp(log_probs) * log_probs).sum((-2, -1))
 
     def entropy_at(self, spread: ArrayLike, mask: Array | None) -> Array:
@@ -64,11 +64,11 @@ class Categorical(eqx.Module):
         """−log P(an allowed action) without the mask, so the policy also behaves when it is given none."""
         if mask is None:
             return jnp.zeros(())
-        total = [jax.nn.logsumexp(self._logits(outputs, flags), -1) for flags in (None, mask)]
+        total = [jax.nn.logsumexp(self.logits(outputs, flags), -1) for flags in (None, mask)]
         # Faint, so that it cannot outweigh an action that is the best one whenever it is allowed.
         return 0.2 * (total[0] - total[1]).sum(-1)
 
-    def _logits(self, outputs: Array, mask: Array | None) -> Array:
+    def logits(self, outputs: Array, mask: Array | None) -> Array:
         """One row for each choice, padded to the longest."""
         logits = self._rows(outputs, RULED_OUT)
         return logits if mask is None else jnp.where(allowed(self._rows(mask, False)), logits, RULED_OUT)
@@ -164,4 +164,4 @@ class Greedy(eqx.Module):
         return outputs * self.unit
 
     def act(self, outputs: Float[Array, "*batch outputs"], noise: Array, mask: Array | None) -> Int[Array, "*batch 1"]:
-        return Categorical(self.actions)._logits(self.values(outputs) + noise, mask).argmax(-1)
+        return Categorical(self.actions).logits(self.values(outputs) + noise, mask).argmax(-1)

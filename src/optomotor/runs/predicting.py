@@ -11,13 +11,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from optomotor.compiling import persistent_cache
 from optomotor.data.listing import walk
 from optomotor.data.pictures import SUFFIXES, Header, Picture, Unreadable, upright
 from optomotor.data.videos import VIDEO_SUFFIXES, video_frames
 from optomotor.errors import BadInput
 from optomotor.machine import in_parallel
 from optomotor.runs.drawing import colour, with_boxes
-from optomotor.runs.folder import replacing
+from optomotor.runs.folder import Folder, read_json, replacing
+from optomotor.runs.model import Model
+from optomotor.runs.vision.models import SURE, DetectorModel
 
 
 class Shot(NamedTuple):
@@ -28,6 +31,22 @@ class Shot(NamedTuple):
     rate: Fraction | None = None
     """Of the video that it is a frame of."""
     framed: tuple[np.ndarray, Header] | None = None
+
+
+def lines(run: Folder, model: Any, files: Iterable[str], min_score: float | None, out: Any, coco: Any) -> Iterator[Any]:
+    """The `predict` verb. `out` is a `Folder` for pictures, and `coco` the path for results."""
+    if isinstance(model, Model):
+        raise BadInput(f"{run.path} is a controller, which takes observations: optomotor.load(RUN).predict(…).")
+    if (out or coco) and not isinstance(model, DetectorModel):
+        raise BadInput(f"--out and --coco write boxes, and {run.path} is not a detector.")
+    # COCO's scoring ranks the boxes itself, and unsure ones can only raise it.
+    shots = answered(model, files, (0.01 if coco else SURE) if min_score is None else min_score, bool(out))
+    if coco:
+        shots = as_coco(shots, model.network.classes, read_json(run.splits) or {}, coco)
+    if out:
+        shots = drawn(shots, model.network.classes, out.made())
+    with persistent_cache():
+        yield from (shot.line for shot in shots)
 
 
 def answered(model: Any, files: Iterable[str], min_score: float, keep_pictures: bool) -> Iterator[Shot]:

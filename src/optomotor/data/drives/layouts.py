@@ -13,8 +13,8 @@ Layout = Literal["own", "kitti-odometry", "kitti-raw", "comma2k19", "vista"]
 
 TELEMETRY_SUFFIXES = frozenset({".csv", ".tsv", ".gpx"})
 SEARCHED_DEPTH = 3
-MOST_FOLDERS = 2000
-"""More sub-folders than this are a set of images."""
+MOST_ENTRIES, MOST_MISSES = 2000, 12
+"""A folder with more entries, or in which this many folders come before any drive, is a set of images."""
 
 
 def entries(folder: Path) -> dict[str, Path]:
@@ -50,15 +50,18 @@ def layout_of(path: Path) -> Layout | None:
     return "own" if videos and len(videos) + len(with_suffix(found, TELEMETRY_SUFFIXES)) == len(found) else None
 
 
-def drives_in(path: Path, depth: int = SEARCHED_DEPTH) -> list[Path]:
-    """`path` if it is a drive, and else the drives under it. A folder with many files holds none."""
-    if layout_of(path):
-        found = entries(path)
-        videos = with_suffix(found, VIDEO_SUFFIXES)
+def drives_in(path: Path) -> list[Path]:
+    """`path` if it is a drive, and else the drives under it. There, a folder of videos alone is none."""
+    drives, misses, waiting = list[Path](), 0, [(path, 0)]
+    while waiting and (drives or misses < MOST_MISSES):
+        place, depth = waiting.pop()
+        layout, found = layout_of(place), entries(place)
         tracks = {track.stem.lower() for track in with_suffix(found, TELEMETRY_SUFFIXES)}
-        paired = [video for video in videos if video.stem.lower() in tracks]
-        return paired if layout_of(path) == "own" and len(paired) > 1 else [path]
-    inside = list(entries(path).values()) if depth else []
-    if len(inside) > MOST_FOLDERS:
-        return []
-    return [drive for each in inside if each.is_dir() for drive in drives_in(each, depth - 1)]
+        if layout and (layout != "own" or tracks or "camera.toml" in found or not depth):
+            paired = [video for video in with_suffix(found, VIDEO_SUFFIXES) if video.stem.lower() in tracks]
+            drives += paired if layout == "own" and len(paired) > 1 else [place]
+        else:
+            misses += 1
+            inside = found.values() if depth < SEARCHED_DEPTH and len(found) <= MOST_ENTRIES else ()
+            waiting += reversed([(each, depth + 1) for each in inside if each.is_dir()])
+    return drives

@@ -37,6 +37,8 @@ BLANK = re.compile(r"|-|[-+]?inf|nan|n/?a|null|none|#.*")
 """Also a spreadsheet's errors, such as a curvature that was divided by a speed of 0."""
 CLOCK = re.compile(r"(?:(\d{1,2}):)?(\d{1,2}):(\d\d(?:[.,]\d+)?)\s*(?:([ap])\.?m)?")
 DAY = 86_400
+FIRST_DAY = 30_000
+"""A spreadsheet counts days from 1900. Times past this that all lie within 1 of each other are such dates."""
 
 
 class Table(NamedTuple):
@@ -79,6 +81,9 @@ def read_table(path: Path) -> Table:
             columns[name], by_clock = _clock_times(path, cells), True
         else:
             columns[name] = _numbers(path, name, cells) * UNITS[name][unit]
+    known = columns["time"][np.isfinite(columns["time"])]
+    if not by_clock and len(known) and known.min() > FIRST_DAY and np.ptp(known) < 1:
+        columns["time"], by_clock = columns["time"] * DAY, True
     return Table(columns, by_clock)
 
 
@@ -112,6 +117,9 @@ def _named(cell: str) -> tuple[str, str] | None:
 def _numbers(path: Path, name: str, cells: list[tuple[int, str]]) -> np.ndarray:
     """Where a column has both marks, the last in a cell is the decimal one, and the other parts thousands."""
     both = next((cell for _, cell in cells if "," in cell and "." in cell), "")
+    marked = [next((cell for _, cell in cells if mark in cell), "") for mark in ",."]
+    if all(marked) and not both:
+        raise BadInput(f"In {path}, {name} has both '{marked[0][:20]}' and '{marked[1][:20]}'. Use one decimal mark.")
     dotted = both.rfind(".") > both.rfind(",")
     spelling = str.maketrans(
         {"−": "-", " ": "", "'": "", ",": "" if dotted else ".", ".": "." if dotted or not both else ""}

@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 import json
 import shlex
-import shutil
 import time
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -13,7 +12,7 @@ from optomotor.cluster import Cluster, Parcel
 from optomotor.errors import BadInput, Interrupted, RunFailed
 from optomotor.runs import kinds
 from optomotor.runs.config import FORMAT, Config, require_format
-from optomotor.runs.folder import Folder, damaged_if_unreadable, read_json, write_text
+from optomotor.runs.folder import LOCK, Folder, damaged_if_unreadable, read_json, write_text
 from optomotor.runs.progress import figure, say
 from optomotor.runs.sweeps.crews import LocalCrew, RayCrew, replace_folder
 from optomotor.runs.sweeps.space import Choice, Space, configured
@@ -161,7 +160,11 @@ class Sweep:
         if not all(each.refused for each in self.outcomes.values()):
             return RunFailed(f"Every trial failed. The first: {error}")
         if not any((self.folder.path / "trials").glob("*/config.toml")):
-            shutil.rmtree(self.folder.path)  # Nothing was trained, and a corrected command will want the name.
+            # Nothing was trained, and a corrected command will want the name.
+            self.folder.sweep.unlink()
+            with contextlib.suppress(OSError):
+                (self.folder.path / LOCK).unlink(missing_ok=True)
+                self.folder.path.rmdir()
         return BadInput(error)
 
     def _orders(self, numbers: Sequence[int], pause: float | None) -> Iterator[Order]:
