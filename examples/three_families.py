@@ -3,8 +3,8 @@
 import lab
 import numpy as np
 
-STEPS = {"dqn": 100_000, "ppo": 2_000_000, "es": 20_000_000}
-"""About ten seconds of each."""
+STEPS = {"dqn": 100_000, "ppo": 1_200_000, "es": 2_000_000}
+"""Ten to fifteen seconds of each."""
 LONGEST = 20 if lab.QUICK else 1000
 
 by_steps, by_seconds = lab.panels(2)
