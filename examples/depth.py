@@ -26,5 +26,7 @@ for name, shapes in {"one hidden layer": [[64], [256], [1024]], "four": [[10] * 
     (line,) = axes.loglog(sizes, np.mean(errors, 1), label=name)
     axes.loglog(sizes, errors, "o", color=line.get_color())
 axes.set(xlabel="weights", ylabel="test error")
+axes.set_xticks([300, 1000, 3000], ["300", "1,000", "3,000"])
+axes.minorticks_off()
 axes.legend()
 lab.save()

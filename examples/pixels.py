@@ -1,6 +1,7 @@
 """Does a policy on pixels learn sooner on an encoder that was learnt without labels than from reward alone?
 
-A bright spot must be steered onto a dim ring. The encoder is an autoencoder's, from pictures of random places.
+A bright spot must be steered onto a dim ring, and each step pays the pixels that it gains: about 9 in all at best.
+The encoder is an autoencoder's, from pictures of random places.
 """
 
 from typing import Any
@@ -14,18 +15,19 @@ import numpy as np
 import optomotor
 
 SIDE = 24
+ALIKE = {"hidden": [128, 128], "gamma": 0.5, "horizon": 24, "learning_rate": 2e-3, "critic_learning_rate": 2e-3}
 
 
 class Docking(optomotor.World):
-    max_steps = 25
+    max_steps = 12
     observation_space, action_space = gym.spaces.Box(0, 255, (SIDE, SIDE), np.uint8), gym.spaces.Box(-1, 1, (2,))
 
     def reset(self, key: Any) -> Any:
         return jax.random.uniform(key, (2, 2), minval=3, maxval=SIDE - 3)  # The spot, and the ring.
 
     def step(self, state: Any, action: Any, key: Any) -> Any:
-        state = state.at[0].set(jnp.clip(state[0] + 1.5 * action, 1, SIDE - 1))
-        return state, 1.0 * (jnp.linalg.norm(state[0] - state[1]) < 3), False
+        spot, ring = jnp.clip(state[0] + 1.5 * action, 1, SIDE - 1), state[1]
+        return state.at[0].set(spot), jnp.linalg.norm(state[0] - ring) - jnp.linalg.norm(spot - ring), False
 
     def observe(self, state: Any) -> Any:
         spot, ring = (jnp.linalg.norm(np.indices((SIDE, SIDE)).T - place, axis=-1) for place in state)
@@ -38,8 +40,8 @@ pictures = np.asarray(jax.vmap(lambda key: world.observe(world.reset(key)))(keys
 for place, name in enumerate(("reward alone", "frozen encoder")):
     scores[name] = []
     for seed in lab.SEEDS:
-        coder = lab.train(pictures, "autoencoder", 400, code=32, seed=seed) if place else None
-        run = lab.train(world, "ppo", 50_000, seed=seed, video=False, hidden=[128], encoder=coder)
+        coder = lab.train(pictures, "autoencoder", 800, network="dense", code=16, seed=seed) if place else None
+        run = lab.train(world, "ppo", 30_000, seed=seed, video=False, **ALIKE, encoder=coder)
         left.plot(*lab.logged(run, "steps", "return"), color=f"C{place}", alpha=0.6, label=None if seed else name)
         scores[name].append(run.score)
 left.set(xlabel="steps", ylabel="return in training")

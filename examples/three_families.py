@@ -4,7 +4,7 @@ import lab
 import numpy as np
 
 STEPS = {"dqn": 100_000, "ppo": 1_200_000, "es": 2_000_000}
-"""Ten to fifteen seconds of each."""
+"""Ten to thirty seconds of each."""
 LONGEST = 20 if lab.QUICK else 1000
 
 by_steps, by_seconds = lab.panels(2)
@@ -18,7 +18,7 @@ for place, (algo, steps) in enumerate(STEPS.items()):
         by_seconds.plot(seconds, returns, color=f"C{place}", alpha=0.6)
     lab.say(f"{algo}: score after {steps:,} steps", [run.score for run in runs])
     lab.say(f"{algo}: seconds", [run.seconds for run in runs])
-    if not lab.QUICK:
+    if not lab.QUICK and algo != "es":  # Its first generation is longer than that.
         lab.say(
             f"{algo}: training return at 100,000 steps",
             [np.interp(1e5, *lab.logged(r, "steps", "return")) for r in runs],
