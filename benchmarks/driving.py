@@ -9,7 +9,7 @@ import sys
 from harness import ours
 
 ROWS = [
-    "road --minutes 5",
+    "road --minutes 10",
     "coast-road --minutes 10",
     "coast-road --algo imitation",
     "road --algo imitation",

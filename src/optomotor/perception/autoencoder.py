@@ -87,13 +87,15 @@ class Autoencoder:
     noise: float = setting(0.5, NOISE_HELP, 0, 0.99)
     batch_size: int = setting(None, "Images in a minibatch.", 1, 2**16)
     learning_rate: float = setting(None, "The optimiser's largest step.", 0, 1)
-    optimiser: Optimiser = setting("muon", "How gradients become steps.")
+    optimiser: Optimiser = setting(None, "How gradients become steps.")
 
     def fitted(self, brief: Brief) -> Self:
         side = min(brief.size or self.frame(brief)[:2])
         self = with_defaults(
             self, network="conv" if side >= 16 else "dense", batch_size=usual_batch(brief.training, 128)
         )
+        # Muon's step for a wide dense layer costs many times the gradient.
+        self = with_defaults(self, optimiser="muon" if self.network == "conv" else "adam")
         hidden = (16, 32, 64)[: 2 + (side >= 40)] if self.network == "conv" else (512,)
         return with_defaults(self, hidden=hidden, learning_rate=6e-3 if self.optimiser == "muon" else 2e-3)
 
