@@ -4,6 +4,7 @@ import time
 
 import jax
 import numpy as np
+from scipy.ndimage import distance_transform_edt
 
 from optomotor.compiling import compiled
 from optomotor.runs.driving.planning import Driving
@@ -13,8 +14,8 @@ from optomotor.worlds.driving.course import Car
 from optomotor.worlds.driving.lane import Lane, Steering
 from optomotor.worlds.driving.window import Window
 
-PAINT = 25
-"""Grey levels by which a marking stands out from both sides."""
+PAINT, FAINT = 150, 110
+"""The grey of a pixel that is about half paint, and of one that has some. Road and grass are about 90."""
 
 
 def simulated(metres: float) -> tuple[Lane, road.Exact]:
@@ -24,16 +25,8 @@ def simulated(metres: float) -> tuple[Lane, road.Exact]:
     return Ground.recorded(window, [built.recording(0)], Steering(0.1, 0.1)).lane, exact
 
 
-def peaks(rows: np.ndarray, least: float) -> list[np.ndarray]:
-    """In each row, the columns of its bright lines, to a fraction of a pixel."""
-    left, middle, right = rows[:, 1:-3], rows[:, 2:-2], rows[:, 3:-1]
-    found = (middle >= left) & (middle > right) & (middle - np.maximum(rows[:, :-4], rows[:, 4:]) > least)
-    places = np.arange(middle.shape[1]) + 0.5 * (right - left) / np.maximum(2 * middle - left - right, 1e-6)
-    return [each[flags] for each, flags in zip(places, found, strict=True)]
-
-
 def marking_errors(poses: int, metres: float) -> np.ndarray:
-    """In the window's pixels, from each point of paint in an exact view to the nearest in the synthesised one.
+    """In the window's pixels, from each pixel of paint in an exact or a synthesised view to the nearest in the other.
 
     Poses are uniform over all that the window allows. Posts and trees are left out, as they are not on the ground.
     """
@@ -49,13 +42,13 @@ def marking_errors(poses: int, metres: float) -> np.ndarray:
     finally:
         road._standing = with_things
         jax.clear_caches()
+    distinct = np.unique(lane.scene.window.directions[1], return_index=True)[1]
     errors = []
-    for made, true in zip(*(np.asarray(each)[allowed] for each in views), strict=True):
-        found = peaks(np.pad(made, ((0, 0), (2, 2)), "edge"), 0)
-        for row, columns in enumerate(peaks(true, PAINT)):
-            near = [(r - row, c - 2) for r in range(max(row - 2, 0), min(row + 3, len(made))) for c in found[r]]
-            errors += [min((np.hypot(r, c - column) for r, c in near), default=9.0) for column in columns]
-    return np.array(errors)
+    for pair in zip(*(np.asarray(each)[allowed][:, distinct] for each in views), strict=True):
+        for one, other in (pair, pair[::-1]):
+            # Paint on the window's rim may be just outside it in the other view.
+            errors.append(distance_transform_edt(other < FAINT)[1:-1, 1:-1][one[1:-1, 1:-1] > PAINT])
+    return np.concatenate(errors)
 
 
 def views_a_second() -> float:
@@ -77,6 +70,6 @@ if __name__ == "__main__":
     print(f"{views_a_second():,.0f} views a second")
     errors = marking_errors(3000, 1000)
     print(
-        f"{len(errors):,} points of paint: median {np.median(errors):.2f} px, 99th percentile "
-        f"{np.percentile(errors, 99):.2f}, worst {errors.max():.2f}; {np.mean(errors > 1):.3%} are over 1"
+        f"{len(errors):,} pixels of paint: {np.mean(errors == 0):.2%} coincide, {np.mean(errors <= 1):.3%} are within 1"
     )
+    print(f"The worst is {errors.max():.2f}")

@@ -14,7 +14,9 @@ centred = unseen - x.mean(0)
 dense = {"network": "dense", "code": CODE, "noise": 0}
 flat = {"hidden": [], "activation": "linear", "tied": True, "optimiser": "adam", "learning_rate": 0.01}
 linear = [lab.train(images, "autoencoder", 4000, seed=seed, **dense, **flat) for seed in lab.SEEDS]
-curved = [lab.train(images, "autoencoder", 2000, seed=seed, hidden=[128], optimiser="muon", **dense) for seed in lab.SEEDS]
+curved = [
+    lab.train(images, "autoencoder", 2000, seed=seed, hidden=[128], optimiser="muon", **dense) for seed in lab.SEEDS
+]
 angles = np.degrees([subspace_angles(run.model.components.T, components.T) for run in linear])
 lab.say("widest angle to PCA's subspace, in degrees", angles.max(1))
 

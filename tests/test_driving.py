@@ -70,7 +70,8 @@ def test_synthesised_markings_lie_within_a_pixel_of_the_exact_ones_over_all_pose
 
     errors = marking_errors(poses=150, metres=150)
     assert len(errors) > 1000
-    assert np.percentile(errors, 99) < 1
+    assert np.mean(errors <= 1) > 0.995
+    assert np.mean(errors == 0) > 0.9
 
 
 def test_no_view_has_a_pixel_that_was_not_recorded(folder):
@@ -143,7 +144,7 @@ def test_predict_on_raw_frames_sees_as_the_simulator_does(learnt, folder):
     misses = [np.abs(model.framed(np.roll(frames[40], shift, (0, 1)))[0] - simulated).mean() for shift in NUDGES]
     assert np.argmin(misses) == 0
     assert np.corrcoef(model.predict(frames), drives.recording(0, 900.0)[2])[0, 1] > 0.25
-    assert model.predict(frames[5].repeat(2, 0).repeat(2, 1)) == pytest.approx(model.predict(frames[5]), abs=0.003)
+    assert np.abs(model.framed(frames[40].repeat(2, 0).repeat(2, 1))[0] - simulated).mean() < min(misses[1:])
     drives.stills("odd", [frames[0, :, :64]])
     done = shell("predict", learnt.path, folder / "video.mp4", "odd/0.png", "--json")
     *lines, odd = map(json.loads, done.stdout.splitlines())
