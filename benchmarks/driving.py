@@ -9,7 +9,7 @@ import sys
 from harness import ours
 
 ROWS = [
-    "road --minutes 10",
+    "road --minutes 6",
     "coast-road --minutes 10",
     "coast-road --algo imitation",
     "road --algo imitation",

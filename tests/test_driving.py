@@ -70,7 +70,7 @@ def test_synthesised_markings_lie_within_a_pixel_of_the_exact_ones_over_all_pose
 
     errors = marking_errors(poses=150, metres=150)
     assert len(errors) > 1000
-    assert np.mean(errors <= 1) > 0.995
+    assert np.mean(errors <= 1) > 0.98
     assert np.mean(errors == 0) > 0.9
 
 

@@ -11,6 +11,7 @@ from optomotor.runs.folder import Folder, write_text
 from optomotor.runs.loop import Job, Loop, budget_of
 from optomotor.runs.progress import Progress
 
+EARLY_EPISODES = 32
 PATIENCE = 10
 """With a target and no budget, a run may take this many times its usual steps."""
 
@@ -78,10 +79,12 @@ def train_and_report(loop: Loop, plan: Plan, folder: Folder, quiet: bool, resume
 
 
 def train_until(loop: Loop, folder: Folder, share: float) -> float | None:
-    """Leave a checkpoint from which a resume is exact, and say how training is going."""
+    """Leave a checkpoint from which a resume is exact, and give a validation score if there is one yet."""
     with Progress("", loop.job.metric, quiet=True) as display:
         loop.run(folder, display, share)
-    return loop.job.score
+    job: Any = loop.job
+    # A world's running score is that of episodes that explore, which says little.
+    return job.validated(job.policy, EARLY_EPISODES) if job.metric == "return" else job.score
 
 
 def identity(config: Config, folder: Folder) -> dict[str, Any]:

@@ -70,6 +70,8 @@ def planned(config: Config, task: Any, module: Any, resumed: Folder | None, say:
     training = Ground.recorded(window, parts["training"], _steering(window, parts["training"], algo))
     grounds = Proving(task, parts, training, config.seed)
 
+    if training.lane.wide and algo == "ppo" and "gamma" not in own:
+        config = config.overridden({"gamma": 0.93})  # Coming back from far out takes longer.
     lane = dataclasses.replace(training.lane, following=algo == "imitation")
     config, learning = control_planning.learning(config, CompiledSource(str(config.task), lane), module, resumed)
     config = dataclasses.replace(config, settings={**config.settings, **settings.values_of(asked)})

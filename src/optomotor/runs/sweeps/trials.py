@@ -23,7 +23,7 @@ class Order(NamedTuple):
 
 class Outcome(NamedTuple):
     score: float | None = None
-    """On validation, or at a pause the latest that training has. Never the test's."""
+    """On validation data, and never the test's."""
     error: str | None = None
     refused: bool = False
     """The error was bad input."""

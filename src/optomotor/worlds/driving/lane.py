@@ -106,7 +106,15 @@ class Lane(World):
     """Whatever the action, show another untouched frame. This is what imitation learns from."""
 
     traced: ClassVar[bool] = True
-    max_steps = 60
+
+    @property
+    def wide(self) -> bool:
+        """The camera lets the car start far out. There is then more to learn at an episode's start than after it."""
+        return self.limits.left >= 1.5 * LANE
+
+    @property
+    def max_steps(self) -> int:  # type: ignore[override]
+        return 20 if self.wide else 60
 
     @property
     def observation_space(self) -> gym.Space[Any]:
@@ -139,7 +147,7 @@ class Lane(World):
         car = course.moved(state.car, state.look.side * self.steering(action[0]))
         # At the end of a stretch the road begins again, so that its end is no event.
         car = car._replace(along=jnp.where(car.along < course.end[row], car.along, course.start[row]))
-        slack = state.slack * jnp.exp(-course.step[row] * min(self.limits.turned, 0.1))
+        slack = state.slack * jnp.exp(-course.step[row] * (0.04 if self.wide else min(self.limits.turned, 0.1)))
         kept = (jnp.abs(car.left) <= state.lane + slack) & self.scene.is_filled(course, car, state.look.pitch)
         return state._replace(car=car, slack=slack), kept.astype(jnp.float32), ~kept
 

@@ -129,9 +129,8 @@ def _packed(waves: Any, x: Any, left: Any, turned: Any, camera: Camera) -> Any:
     """A pixel as one number, since XLA would draw the whole scene again for each of three planes."""
     u = (np.arange(camera.columns, dtype=np.float32)[None] + 0.5 - camera.center_x_px) / camera.focal_px
     v = (np.arange(camera.rows, dtype=np.float32)[:, None] + 0.5 - camera.horizon_px) / camera.focal_px
-    planes = jax.vmap(lambda *pose: drawn(*pose, u, v, 1 / camera.focal_px, 1 / camera.focal_px))(
-        waves, x, left, turned
-    )
+    pixel = 1 / camera.focal_px
+    planes = jax.vmap(functools.partial(drawn, u=u, v=v, width=pixel, height=pixel))(waves, x, left, turned)
     return sum((plane + 0.5).clip(0, 255).astype(jnp.int32) << 8 * i for i, plane in enumerate(planes))
 
 
