@@ -76,7 +76,7 @@ def in_python(name: str, arguments: list[Any], options: dict[str, Any]) -> float
     return time.perf_counter() - start
 
 
-print("| Task | Size | Verb | Python | Shell | MB | Peer | Times as fast | Scores |\n|" + "---|" * 9)
+print("| Task | Size | Verb | Python | Shell | Peer | Times as fast | Scores |\n|" + "---|" * 8)
 for kind in (each for each in (world, images, boxes, drive) if each.__name__ in sys.argv[1:] or not sys.argv[1:]):
     for size in (1, 10):
         with tempfile.TemporaryDirectory() as scratch:
@@ -95,11 +95,10 @@ for kind in (each for each in (world, images, boxes, drive) if each.__name__ in 
                     name,
                     f"{python:.1f}",
                     f"{own['wall']:.1f}",
-                    f"{own['megabytes']:.0f}",
                 ]
                 if name in case.get("peer", {}):
                     place, script, given = case["peer"][name]
                     rival = peer(place, script, verb=name, run=f"{scratch}/peer", **given)
                     scores = f"{own['score']:.4g} and {rival['score']:.4g}" if "score" in own else ""
                     cells += [f"{rival['wall']:.1f}", f"{rival['wall'] / own['wall']:.1f}", scores]
-                print("|", " | ".join(cells + [""] * (9 - len(cells))), "|", flush=True)
+                print("|", " | ".join(cells + [""] * (8 - len(cells))), "|", flush=True)

@@ -10,6 +10,7 @@ from optomotor.data.pictures import Frame, Unreadable, fitting, framed
 from optomotor.errors import BadInput
 from optomotor.machine import in_parallel, roomy
 
+TINY = 64 * 64
 MOST_UNREADABLE = 0.1
 """The share of a set that may be skipped, beyond the first three images."""
 
@@ -76,7 +77,10 @@ def decoded(found: Collection, frame: Frame, ids: np.ndarray, keep_shape: bool) 
                 skipped[index] = str(reason)
 
     step = 8192 if isinstance(found.pictures[0], np.ndarray) else 16
-    for _ in in_parallel(decode, (ids[start : start + step] for start in range(0, len(ids), step))):
+    # Opening a tiny file is nearly all Python, so threads would only wait for each other.
+    tiny = frame[0] * frame[1] <= TINY and found.typical.height * found.typical.width <= TINY
+    each: Any = map if tiny else in_parallel
+    for _ in each(decode, (ids[start : start + step] for start in range(0, len(ids), step))):
         if len(skipped) > min(max(3, MOST_UNREADABLE * len(ids)), len(ids) - 1):
             examples = "; ".join(f"{found.names[i]}: {skipped[i]}" for i in sorted(skipped.copy())[:3])
             raise BadInput(
