@@ -8,7 +8,7 @@ STEPS = {"dqn": 100_000, "ppo": 1_200_000, "es": 2_000_000}
 LONGEST = 20 if lab.QUICK else 1000
 
 by_steps, by_seconds = lab.panels(2)
-for place, (algo, steps) in enumerate(STEPS.items()):
+for place, (algo, steps) in enumerate(lab.some([*STEPS.items()])):
     runs = [
         lab.train("vacuum", algo, steps, seed=seed, video=False, episodes=64, max_steps=LONGEST) for seed in lab.SEEDS
     ]
