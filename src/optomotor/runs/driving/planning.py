@@ -22,6 +22,7 @@ from optomotor.runs.kinds import DRIVING
 from optomotor.runs.training import Plan, with_budget
 from optomotor.settings import setting
 from optomotor.worlds.compiled import CompiledSource
+from optomotor.worlds.driving.course import SHORTEST_STEP, STEP_SECONDS
 from optomotor.worlds.driving.lane import Steering
 from optomotor.worlds.driving.road import Road
 from optomotor.worlds.driving.window import Window
@@ -64,7 +65,8 @@ def planned(config: Config, task: Any, module: Any, resumed: Folder | None, say:
     for drive in drives:
         for name, value in drive.assumed.items():
             say(f"{drive.name}: {name} is not given, so it is taken to be {value:g}. See: optomotor watch {drive.name}")
-    spacing = max(np.percentile(np.diff(s.thinned(0.1, 0.4).distances), 90) for d in drives for s in d.stretches)
+    kept = (stretch.thinned(STEP_SECONDS, SHORTEST_STEP) for drive in drives for stretch in drive.stretches)
+    spacing = max(np.percentile(np.diff(stretch.distances), 90) for stretch in kept)
     window = Window.fitted([drive.camera for drive in drives], spacing, asked.rows, asked.columns)
     parts = proving.parts_of(task, drives, asked.holdout, asked.validation)
     training = Ground.recorded(window, parts["training"], _steering(window, parts["training"], algo))

@@ -13,6 +13,7 @@ from optomotor.data.dataset import Dataset
 from optomotor.perception.course import Course, Moment, Stage
 from optomotor.runs.config import Config
 from optomotor.runs.folder import Arrays, Folder
+from optomotor.runs.kinds import LOWER_IS_BETTER
 from optomotor.runs.vision.saving import Network, save_network
 
 GROWTH = 3
@@ -47,7 +48,7 @@ class VisionJob:
         self.course, self.data, self.metric, self.batch_size, self.seed = course, data, metric, batch_size, seed
         self.state, self.record = course.state, Record(length=course.first_cycle)
         self._best = self.network
-        self._sign = -1 if metric == "mse" else 1
+        self._sign = -1 if metric in LOWER_IS_BETTER else 1
         self._products = self._best.encoder.products
 
     @property
