@@ -11,7 +11,6 @@ from conftest import command
 
 from optomotor import BadInput, compile_cache, containers, machine
 from optomotor.compiling import jax_session
-from optomotor.nets import resnet
 from optomotor.processes import Worker
 from optomotor.training import loop, progress
 
@@ -97,15 +96,6 @@ def test_the_compile_cache_drops_its_oldest_entries(monkeypatch):
     monkeypatch.setattr(compile_cache, "MAX_CACHE_BYTES", 1.5 * oldest.stat().st_size)
     (kept,) = compile_something(3)
     assert kept != oldest
-
-
-@pytest.mark.parametrize(("source", "revision"), [(resnet.DEFAULT, "491b427b45c9"), ("some/model@v2", "v2")])
-def test_downloaded_weights_are_pinned(source, revision, monkeypatch, resnet_file):
-    asked = []
-    monkeypatch.setattr("huggingface_hub.try_to_load_from_cache", lambda *_, revision: asked.append(revision))
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_, revision: asked.append(revision) or resnet_file)
-    resnet.load_resnet(source, (32, 32, 3))
-    assert [each[:12] for each in asked] == [revision] * 2
 
 
 def test_a_long_update_is_not_silent(monkeypatch, capsys):

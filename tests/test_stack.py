@@ -1,8 +1,6 @@
 import jax
 import numpy as np
 import pytest
-import safetensors.numpy
-from conftest import noise
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.lib.stride_tricks import sliding_window_view
@@ -10,7 +8,6 @@ from numpy.lib.stride_tricks import sliding_window_view
 import optomotor
 from optomotor import BadInput
 from optomotor.algorithms.augment import augment_images
-from optomotor.nets import resnet
 from optomotor.nets.layer_spec import parse_layers
 from optomotor.nets.layers import hash_uniform
 from optomotor.nets.ops import add_bias, batch_norm
@@ -95,34 +92,6 @@ def test_a_layer_list_gives_the_shapes_that_it_says():
 def test_a_wrong_layer_list_names_its_fault(text, words):
     with pytest.raises(BadInput, match=words):
         Sequential.scaling((8, 8, 1)).extend(parse_layers(text, "relu"), np.random.default_rng(0))
-
-
-def test_a_resnet_with_its_norms_folded_in_equals_the_unfolded_one(resnet_file):
-    state, image = safetensors.numpy.load_file(resnet_file), noise(0, 50)
-
-    def unit(x, conv, norm, stride):
-        weight = state[f"{conv}.weight"]
-        y = np.einsum("yxcij,ocij->yxo", windows(x, weight.shape[2], stride, weight.shape[2] // 2), weight)
-        y = (y - state[f"{norm}.running_mean"]) / np.sqrt(state[f"{norm}.running_var"] + 1e-5)
-        return y * state[f"{norm}.weight"] + state[f"{norm}.bias"]
-
-    x = unit((image / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225], "conv1", "bn1", 2).clip(0)
-    x = windows(x, 3, 2, 1).max((3, 4))
-    for stage in range(1, 5):
-        block, stride = f"layer{stage}.0", min(stage, 2)
-        y = unit(unit(x, f"{block}.conv1", f"{block}.bn1", stride).clip(0), f"{block}.conv2", f"{block}.bn2", 1)
-        x = (y + (unit(x, f"{block}.downsample.0", f"{block}.downsample.1", 2) if stage > 1 else x)).clip(0)
-    stack = resnet.load_resnet(str(resnet_file), image.shape)
-    np.testing.assert_allclose(jax.jit(Sequential.__call__)(stack, image[None])[0], x.mean((0, 1)), atol=1e-4)
-
-
-def test_with_no_hub_the_message_says_how_to_go_on(monkeypatch):
-    def offline(*arguments):
-        raise ConnectionError
-
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", offline)
-    with pytest.raises(BadInput, match=r"pretrained=FILE.*pretrained=none"):
-        resnet.load_resnet("nobody/nothing", (32, 32, 3))
 
 
 def test_muon_steps_alike_in_strong_and_weak_directions():

@@ -89,7 +89,7 @@ class Regression(Kind):
             yield np.abs(session({"x": x})[0] - np.polyval(line, x))
 
         x, y = TensorSpec("x", "float32", (1,), "A point."), TensorSpec("y", "float32", (1,), "The line there.")
-        return Signature("line", lambda x: [line[0] * x + line[1]], [x], [y], differences)
+        return Signature("line", [x], [y], differences, function=lambda x: [line[0] * x + line[1]])
 
 
 def register():

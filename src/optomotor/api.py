@@ -6,6 +6,7 @@ worker processes start up while JAX loads.
 
 import builtins
 import contextlib
+import functools
 import os
 import shlex
 import time
@@ -14,11 +15,12 @@ from pathlib import Path
 from typing import Any
 
 from optomotor import registry, requests, user_algorithms
-from optomotor.errors import BadInput, Interrupted, require_extra
+from optomotor.errors import BadInput, Interrupted
 from optomotor.jsontypes import Json
 from optomotor.run_result import Run
 from optomotor.tasks.kind import ModelRequest, PredictOptions, Task
 from optomotor.tasks.loading import kind_of_model, load_model, load_network
+from optomotor.tasks.tables import write_table
 from optomotor.training.config import Config
 from optomotor.training.folder import RunFolder, check_output, write_text
 from optomotor.user_algorithms import AlgorithmArgument
@@ -38,6 +40,7 @@ def train(
     minutes: float | None = None,
     target: float | None = None,
     encoder: object = None,
+    init: PathLike | None = None,
     config: PathLike | None = None,
     set: Mapping[str, object] | None = None,
     ray: str | None = None,
@@ -50,8 +53,9 @@ def train(
     """Learn `task` and leave a run folder. Settings go in `set` or as keywords, as in `gamma=0.9`.
 
     `algo` is a name, `my_file.py:Name` or your own `Algorithm` class. `epochs` is the budget for images, and in an
-    environment the algorithm's setting of that name. `encoder` is a run or an Equinox module. `callback` gets each row
-    of metrics, and ends the run by returning true. Seconds count from `started`, a `time.perf_counter()`, or from now.
+    environment the algorithm's setting of that name. `encoder` is a run or an Equinox module, and `init` a run to
+    train further. `callback` gets each row of metrics, and ends the run by returning true. Seconds count from
+    `started`, a `time.perf_counter()`, or from now.
     """
     started = started or time.perf_counter()
     budget = {"steps": steps, "epochs": epochs, "minutes": minutes, "target": target, "seed": seed}
@@ -60,7 +64,7 @@ def train(
     if out:
         RunFolder(out).require_free()
     resolved_task, asked = requests.parse_request(
-        requests.as_task(task), algo, config, encoder, settings, tensorboard, budget
+        requests.as_task(task), algo, config, encoder, settings, tensorboard, budget, init
     )
     with requests.plan_run(resolved_task, asked, user_algorithms.locate(algo), encoder, None, ray, quiet) as plan:
         from optomotor.runner import train_and_report
@@ -207,10 +211,12 @@ def predict(
     min_score: float | None = None,
     out: PathLike | None = None,
     coco: PathLike | None = None,
+    csv: PathLike | None = None,
+    top: int | None = None,
     encoder: object = None,
 ) -> builtins.list[Json]:
     """All of `predictions`, as a list."""
-    return [*predictions(run, *files, min_score=min_score, out=out, coco=coco, encoder=encoder)]
+    return [*predictions(run, *files, min_score=min_score, out=out, coco=coco, csv=csv, top=top, encoder=encoder)]
 
 
 def predictions(
@@ -219,10 +225,13 @@ def predictions(
     min_score: float | None = None,
     out: PathLike | None = None,
     coco: PathLike | None = None,
+    csv: PathLike | None = None,
+    top: int | None = None,
     encoder: object = None,
 ) -> Iterator[Json]:
-    """A line for each image, or each frame of a video, in the files and folders given.
+    """A line for each image, or each frame of a video, in the files, folders, cameras and streams given.
 
+    The lines are also written to the table `csv`. A classifier lists its `top` likeliest classes.
     A detector shows boxes from `min_score` up, draws them into the folder `out`, and writes COCO's results to `coco`.
     """
     groups = ([each] if isinstance(each, str | os.PathLike) else each for each in files)
@@ -231,12 +240,20 @@ def predictions(
         raise BadInput("Name at least one file or folder of images.")
     if min_score is not None and not 0 <= min_score <= 1:
         raise BadInput(f"--min-score must be from 0 to 1, not {min_score}.")
+    if top is not None and top < 1:
+        raise BadInput(f"--top must be at least 1, not {top}.")
+    table = check_output(csv, ".csv", "--csv") if csv else None
     folder = RunFolder(run)
     network = load_network(folder, encoder)
     pictures_folder = Path(out) if out else None
     coco_file = check_output(coco, ".json", "--coco") if coco else None
-    options = PredictOptions(min_score, pictures_folder, coco_file)
-    yield from kind_of_model(folder).predict(folder, network, names, options)
+    kind = kind_of_model(folder)
+    if top and not kind.ranks_classes:
+        raise BadInput(f"--top lists a classifier's likeliest classes, and {folder.path} is not a classifier.")
+    lines = kind.predict(folder, network, names, PredictOptions(min_score, pictures_folder, coco_file, top))
+    if table:
+        lines = write_table(lines, table, kind.table_columns(network, top), functools.partial(kind.table_row, network))
+    yield from lines
 
 
 def watch(
@@ -285,23 +302,33 @@ def report(*runs: PathLike, out: PathLike | None = None) -> Path:
 
 
 def export(
-    run: PathLike, *, out: PathLike | None = None, deterministic: bool | None = None, encoder: object = None
+    run: PathLike,
+    task: object = None,
+    *,
+    out: PathLike | None = None,
+    portable: bool = False,
+    int8: bool = False,
+    deterministic: bool | None = None,
+    encoder: object = None,
 ) -> Path:
     """Write the model to `out`, or `model.onnx` in the run folder, once its answers have matched `predict`'s.
 
-    A policy acts as its run chose, unless `deterministic` is given.
+    A `portable` file has fixed shapes and plain operators. `int8` quantises it on the run's images, which are named
+    again as `task` if they have moved. A policy acts as its run chose, unless `deterministic` is given.
     """
     folder = RunFolder(run)
     config, path = folder.read_config(), check_output(out or folder.onnx, ".onnx")
-    require_extra("export", "onnx", "jax2onnx", "onnxruntime")
 
+    from optomotor.compiling import jax_session
     from optomotor.exports.writing import write_onnx
 
     kind = registry.get_kind(config.kind)
     network = load_network(folder, encoder, kind.name)
     if deterministic is not None:
         network = kind.choose_actions(network, deterministic, folder)
-    write_onnx(path, config, kind.signature(network))
+    with jax_session():
+        examples = kind.export_examples(ModelRequest(folder, config, requests.as_task(task)), network, required=int8)
+        write_onnx(path, config, kind.signature(network), examples, portable, int8)
     return path
 
 

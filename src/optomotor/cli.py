@@ -89,6 +89,9 @@ def train(
     minutes: Minutes = None,
     target: Target = None,
     encoder: Encoder = None,
+    init: Annotated[
+        Path | None, _option("Train a run's model further, on more images or classes.", metavar="RUN")
+    ] = None,
     config: ConfigFile = None,
     ray: Ray = None,
     tensorboard: Board = False,
@@ -108,6 +111,7 @@ def train(
             out=out,
             seed=seed,
             encoder=encoder,
+            init=init,
             config=config,
             set=_parsed(assignments),
             ray=ray,
@@ -205,19 +209,25 @@ def evaluate(
 @app.command()
 def predict(
     run: RunArgument,
-    files: Annotated[list[str], typer.Argument(metavar="FILE...", help="Images, videos, or folders of them.")],
+    files: Annotated[
+        list[str], typer.Argument(metavar="FILE...", help="Images, videos, folders, webcam:0 or a stream's URL.")
+    ],
     min_score: Annotated[
         float | None, _option("The lowest score of a box that is shown; 0.5 by default.", metavar="P")
     ] = None,
     out: Annotated[Path | None, _option("A folder for the pictures with their boxes drawn.", metavar="DIR")] = None,
     coco: Annotated[Path | None, _option("Write the boxes as COCO results.", metavar="FILE")] = None,
+    csv: Annotated[Path | None, _option("Write the lines as a table too.", metavar="FILE")] = None,
+    top: Annotated[
+        int | None, _option("List this many of the likeliest classes.", "--top", "--top-k", metavar="K")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Run the model on images or videos, and print a line for each image or frame."""
     failed = False
     with _verb() as results:
         kind = functools.cache(lambda: kind_of_model(RunFolder(run)))
-        for line in optomotor.predictions(run, *files, min_score=min_score, out=out, coco=coco):
+        for line in optomotor.predictions(run, *files, min_score=min_score, out=out, coco=coco, csv=csv, top=top):
             print(
                 json.dumps(line) if as_json else summaries.describe_prediction(kind(), line), file=results, flush=True
             )
@@ -255,14 +265,21 @@ def report(
 @app.command()
 def export(
     run: RunArgument,
+    task: Annotated[str | None, typer.Argument(metavar="[TASK]", help="The run's images, if they have moved.")] = None,
     out: Annotated[Path | None, _option("RUN/model.onnx by default.", metavar="FILE")] = None,
+    portable: Annotated[bool, _option("Fixed shapes and plain operators, for small runtimes.", "--portable")] = False,
+    int8: Annotated[bool, _option("Quantise to 8 bits, and print the score before and after.", "--int8")] = False,
     deterministic: Deterministic = None,
     as_json: Json = False,
 ) -> None:
     """Write the model as one ONNX file, checked against predict."""
     with _verb():
-        path = optomotor.export(run, out=out, deterministic=deterministic)
-    print(json.dumps({"onnx": str(path)}) if as_json else path)
+        path = optomotor.export(run, task, out=out, portable=portable, int8=int8, deterministic=deterministic)
+
+        from optomotor.exports.writing import read_facts
+
+        facts = read_facts(path) if portable or int8 else {}
+    print(json.dumps({"onnx": str(path), **facts}) if as_json else summaries.describe_export(path, facts))
 
 
 @app.command("list")

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 
 from optomotor import registry, user_algorithms
 from optomotor.errors import BadInput, require_extra
-from optomotor.tasks.kind import Task, TrainRequest
+from optomotor.tasks.kind import AnyKind, Task, TrainRequest
+from optomotor.tasks.loading import kind_of_model
 from optomotor.tasks.recognition import find_kind, require_fitting_algorithm
 from optomotor.training.config import Config
 from optomotor.training.folder import RunFolder
@@ -33,6 +34,7 @@ def parse_request(
     settings: Mapping[str, object],
     tensorboard: bool,
     budget: Mapping[str, object],
+    init: str | os.PathLike[str] | None = None,
 ) -> tuple[Task, Config]:
     """`budget` holds the seed too. Its `epochs` is a budget where the kind counts them, and elsewhere a setting."""
     config = Config.read(Path(config_file).expanduser()) if config_file else Config()
@@ -53,6 +55,7 @@ def parse_request(
         settings["epochs"] = budget.pop("epochs")
     config = dataclasses.replace(config, kind=None)
     config = config.override(settings, task=kind.task_name(task), algo=name, encoder=_encoder_name(encoder), **budget)
+    config = config.override(init=str(Path(init).expanduser().absolute()) if init else None)
     return task, with_tensorboard(config, tensorboard)
 
 
@@ -73,6 +76,8 @@ def plan_run(
         raise BadInput(f"--ray shares out a sweep, or a world's copies. One run on {config.task} stays on one machine.")
     if config.epochs and not kind.counts_epochs:
         raise BadInput(f"{config.task} is not a set of images, so its budget is in steps or minutes, not epochs.")
+    if config.init and not resumed:
+        _require_fitting_start(kind, config)
     user_algorithms.require_named(config.algo, algorithms)
     algo = config.algo or registry.algorithms_for(kind.name)[0]
     fitted = dataclasses.replace(config, kind=kind.name, algo=algo)
@@ -90,6 +95,16 @@ def with_tensorboard(config: Config, tensorboard: bool) -> Config:
     if config.tensorboard:
         require_extra("--tensorboard", "tensorboard", "tensorboardX")
     return config
+
+
+def _require_fitting_start(kind: AnyKind, config: Config) -> None:
+    if config.encoder:
+        raise BadInput("Start from either --init or --encoder, not both.")
+    if not kind.takes_init:
+        raise BadInput(f"--init does not yet take a run on {kind.subject}. To reuse an encoder, give --encoder.")
+    start = kind_of_model(RunFolder(str(config.init)))
+    if start is not kind:
+        raise BadInput(f"{config.init} is a run on {start.subject}, and these are {kind.subject}. Try --encoder.")
 
 
 def _encoder_name(encoder: object) -> str | None:

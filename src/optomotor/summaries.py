@@ -22,6 +22,18 @@ def describe_evaluation(result: Json) -> str:
     return printable("\n".join([score, *result.get("data", {}).get("notes", ())]))
 
 
+def describe_export(path: Path, facts: Json) -> str:
+    lines = [str(path)]
+    if "quantised" in facts:
+        lines.append(f"{facts['quantised']} in int8: {path.stat().st_size / 1e6:.1f} MB")
+    if facts.get("score_after") is not None:
+        before, after = (format_number(facts[key]) for key in ("score_before", "score_after"))
+        lines.append(f"{facts['metric']} on the test images: {before} before, {after} after")
+    if "unsupported" in facts:
+        lines.append(facts["unsupported"])
+    return "\n".join(lines)
+
+
 def _describe_sweep(sweep: Json) -> str:
     span = " (95% interval {} to {})".format(*map(format_number, sweep["interval"])) if sweep["interval"] else ""
     lines = [f"{sweep['metric']} {format_number(sweep['score'])}{span}, the interquartile mean of the test scores"]
@@ -34,9 +46,11 @@ def _describe_sweep(sweep: Json) -> str:
 
 def describe_training(run: Json) -> str:
     score = _describe_sweep(run) if "trials" in run else registry.get_kind(run["kind"]).describe_score(run)
-    lines = [score, f"{run['steps']:,} steps in {run['seconds']:.1f} s"]
+    lines = [score, f"{run['steps']:,} {'step' if run['steps'] == 1 else 'steps'} in {run['seconds']:.1f} s"]
     if "reached" in run:
         lines[1] += f"; target reached after {run['seconds_to_target']:.1f} s" if run["reached"] else "; target missed"
+    if suspects := run.get("suspect_labels"):
+        lines.append(f"training labels that look wrong: {len(suspects):,}, which the report shows")
     if "warning" in run:
         lines.append(run["warning"])
     return "\n".join([*lines, f"report: {Path(run['run'], 'report.html')}"])

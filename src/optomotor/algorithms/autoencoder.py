@@ -21,9 +21,10 @@ from optomotor.compiling import compiled
 from optomotor.data.dataset import Dataset
 from optomotor.data.pictures import ImageShape
 from optomotor.devices import shard_batch
+from optomotor.nets.layer import Layer
 from optomotor.nets.layers import ACTIVATIONS, Activation, hash_uniform
 from optomotor.nets.optimisers import Optimiser, create_train_state, gradient_sizes
-from optomotor.nets.sequential import Layer, Sequential
+from optomotor.nets.sequential import Sequential
 from optomotor.nets.train_state import TrainState
 from optomotor.settings import setting, with_defaults
 

@@ -3,10 +3,7 @@
 from typing import cast
 
 import equinox as eqx
-import numpy as np
 
-from optomotor.algorithms.inference import Images, run_network
-from optomotor.algorithms.linear_probe import softmax
 from optomotor.data.pictures import ImageShape, PixelRange
 from optomotor.nets.sequential import Sequential
 
@@ -14,6 +11,8 @@ from optomotor.nets.sequential import Sequential
 class Classifier(eqx.Module):
     stack: Sequential
     classes: tuple[str, ...] = eqx.field(static=True)
+    keeps_aspect: bool = eqx.field(static=True, default=False)
+    """Images are padded to its frame, and not stretched."""
     pixel_range: PixelRange | None = eqx.field(static=True, default=None)
 
     @property
@@ -23,6 +22,3 @@ class Classifier(eqx.Module):
     @property
     def encoder(self) -> Sequential:
         return self.stack[:-1]
-
-    def probabilities(self, images: Images) -> np.ndarray:
-        return softmax(run_network(self.stack, images))

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterator
-from typing import cast
+from typing import ClassVar, cast
 
 import equinox as eqx
 import jax
@@ -13,9 +13,10 @@ from jaxtyping import Array
 from optomotor.algorithms.inference import Images, batch_size_for, map_batches
 from optomotor.compiling import compiled
 from optomotor.data.pictures import ImageShape, PixelRange
+from optomotor.nets.layer import Weights
 from optomotor.nets.layers import ACTIVATIONS, Activation
 from optomotor.nets.ops import add_bias
-from optomotor.nets.sequential import Sequential, Weights
+from optomotor.nets.sequential import Sequential
 
 
 class EncoderDecoder(eqx.Module):
@@ -24,6 +25,7 @@ class EncoderDecoder(eqx.Module):
     """For each of the encoder's weighted layers: a bias, and unless they are tied a weight of the same shape."""
     output: Activation = eqx.field(static=True)
     pixel_range: PixelRange | None = eqx.field(static=True, default=None)
+    keeps_aspect: ClassVar[bool] = False
 
     @staticmethod
     def from_encoder(encoder: Sequential, tied: bool, output: Activation) -> "EncoderDecoder":

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from optomotor.nets.sequential import Weights
+from optomotor.algorithms.calibration import softmax
+from optomotor.nets.layer import Weights
 
 PENALTIES = (3.0, 0.3, 0.03)
 """Each is the precision of a Gaussian prior on the weights, for features scaled to a length of 10."""
@@ -31,11 +32,6 @@ def fit_linear_probe(
     best = min(tried, key=lambda weights: _cross_entropy(held_x @ weights, held_labels)[0])
     weight = (best[:-1] * scale).astype(np.float32)
     return {"weight": weight, "bias": best[-1] - mean @ weight}
-
-
-def softmax(logits: np.ndarray) -> np.ndarray:
-    odds = np.exp(logits - logits.max(1, keepdims=True))
-    return odds / odds.sum(1, keepdims=True)
 
 
 def _cross_entropy(logits: np.ndarray, labels: np.ndarray) -> tuple[float, np.ndarray]:

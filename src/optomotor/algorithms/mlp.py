@@ -10,9 +10,10 @@ from optomotor.algorithms.stages import Curriculum, TaskInfo, frame_within
 from optomotor.algorithms.supervised import ClassifierSettings, make_curriculum, usual_batch
 from optomotor.data.dataset import Dataset
 from optomotor.data.pictures import ImageShape
+from optomotor.nets.layer import Layer
 from optomotor.nets.layers import Activation
 from optomotor.nets.options import FINETUNE_HELP, Finetune
-from optomotor.nets.sequential import Layer, Sequential
+from optomotor.nets.sequential import Sequential
 from optomotor.settings import setting, with_defaults
 
 

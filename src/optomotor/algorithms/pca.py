@@ -19,7 +19,8 @@ from optomotor.compiling import compiled
 from optomotor.data.dataset import Dataset
 from optomotor.data.pictures import ImageShape
 from optomotor.errors import BadInput
-from optomotor.nets.sequential import Layer, Sequential, Weights
+from optomotor.nets.layer import Layer, Weights
+from optomotor.nets.sequential import Sequential
 from optomotor.settings import setting
 
 USUAL_STEPS = 4000

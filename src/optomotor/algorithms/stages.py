@@ -2,8 +2,8 @@
 
 import functools
 import math
-from collections.abc import Callable
-from typing import ClassVar, NamedTuple, Protocol, Self
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 from jaxtyping import ArrayLike, PyTree
@@ -13,6 +13,9 @@ from optomotor.data.image_set import ImageSet
 from optomotor.data.pictures import ImageInfo, ImageShape, PixelRange
 from optomotor.nets.sequential import Sequential
 from optomotor.settings import Field
+
+if TYPE_CHECKING:
+    from optomotor.algorithms.kernel_head import LabelCheck
 
 Metrics = dict[str, ArrayLike]
 WARM_UP = 0.04
@@ -54,6 +57,10 @@ class Stage(NamedTuple):
     update: Update
     probe: Callable[[PyTree], float] | None = None
     """For a stage that leaves no whole model: the validation score that its work would allow."""
+    prepare: Callable[[], Iterator[float]] | None = None
+    """Does slow work that the updates would otherwise do unseen, and yields the share of it that is done."""
+    longest: int | None = None
+    """The steps after which it ends a budget in minutes early, since more would only overfit."""
 
 
 class ImageNetwork(Protocol):
@@ -70,6 +77,9 @@ class ImageNetwork(Protocol):
     @property
     def pixel_range(self) -> PixelRange | None: ...
 
+    @property
+    def keeps_aspect(self) -> bool: ...
+
 
 class Curriculum(NamedTuple):
     state: PyTree
@@ -82,6 +92,14 @@ class Curriculum(NamedTuple):
     """Toward a target, the first cycle is this share of the usual steps."""
     epoch_images: int | None = None
     """How many images make an epoch, if that is not all the training images."""
+    frozen: Sequential | None = None
+    """The layers that never change, which a checkpoint leaves out."""
+    usual_steps: int | None = None
+    """The budget when the user gives none, if that is not every stage's usual steps."""
+    prefers_first_stage: bool = False
+    """The first stage's model stands unless a later one is clearly better."""
+    label_check: Callable[[PyTree], "LabelCheck"] | None = None
+    """What the model would say of each labelled training image, had it not learnt from that one."""
 
 
 class TaskInfo(NamedTuple):
@@ -91,12 +109,18 @@ class TaskInfo(NamedTuple):
     training: int
     """Roughly how many images will train."""
     has_encoder: bool
-    """The user gave an encoder."""
+    """The user gave an encoder, or a run to start from."""
     size: tuple[int, ...] | None
     """The size of image, if the user chose it."""
     steps: int | None
     epochs: float | None
     minutes: float | None
+    encoder: Sequential | None
+    """That encoder, unless it is the user's own module."""
+    continues_model: bool
+    """The encoder comes from --init, so it was trained for this very task."""
+    load_backbone: Callable[[str], Sequential]
+    """Gives the pretrained network that a `pretrained` setting names."""
 
     def images(self, batch_size: int, each_second: float) -> float | None:
         """How many images the budget will show the learner, if there is a budget."""

@@ -7,6 +7,7 @@ the output layer is first fitted as a linear probe, so that its random start doe
 import dataclasses
 import functools
 import math
+from collections.abc import Iterator
 
 import jax
 import jax.numpy as jnp
@@ -15,16 +16,17 @@ from jaxtyping import Array
 
 from optomotor.algorithms.augment import augment_images
 from optomotor.algorithms.classifier import Classifier
-from optomotor.algorithms.inference import Images, run_network
+from optomotor.algorithms.inference import FrozenFeatures, Images, Predictor, run_network
 from optomotor.algorithms.linear_probe import fit_linear_probe
 from optomotor.algorithms.stages import Curriculum, Metrics, Stage, UpdateStep, batches_per_epoch
 from optomotor.compiling import compiled
 from optomotor.data.dataset import Dataset, Subset
 from optomotor.devices import has_accelerator, shard_batch
+from optomotor.nets.layer import Layer, Weights
 from optomotor.nets.optimisers import Optimiser, create_train_state, gradient_sizes
 from optomotor.nets.options import Finetune
 from optomotor.nets.pretrained import count_frozen_layers
-from optomotor.nets.sequential import Layer, Sequential, Weights
+from optomotor.nets.sequential import Sequential
 from optomotor.nets.train_state import TrainState
 from optomotor.settings import setting, with_defaults
 
@@ -48,6 +50,7 @@ class ClassifierSettings:
     smoothing: float = setting(0.05, SMOOTHING_HELP, 0, 0.9)
     augment: float = setting(None, "The share of images that are shifted, flipped or partly erased.", 0, 1)
     bfloat16: bool | None = setting(None, "Train with products in half precision. A GPU does by default.")
+    int8: bool = setting(True, "Run a transformer's frozen layers in 8 bits for training. The model stays float32.")
 
 
 def make_standardiser(train: Subset) -> Sequential:
@@ -68,19 +71,42 @@ class ClassifierTrainer:
         self.data = data
         self.train = data.train.labelled
         self.frozen, tuned = stack[:frozen], stack[frozen:]
+        self._run_frozen_layers = Predictor(self.frozen, settings.int8)
+        self._frozen_features = [
+            FrozenFeatures(self.frozen, part, settings.int8, keep_on_disk=False)
+            for part in (self.train, data.validation)
+        ]
+        self._tuned_products = tuned.products
         # Flip augmentation can change a class, as from b to d. So flipped images add the logits of a separate
         # classification head, which stays near zero where flipping changes nothing. The saved model does not keep it.
         flip_head = jax.tree.map(np.zeros_like, tuned[-1:])
         self.state = create_train_state((tuned, flip_head), settings.optimiser)
 
     def curriculum(self, stages: list[Stage]) -> Curriculum:
-        return Curriculum(self.state, stages, self.network, self.validate, 0.55, len(self.train))
+        return Curriculum(self.state, stages, self.network, self.validate, 0.55, len(self.train), self.frozen)
+
+    @property
+    def fewest_steps(self) -> int:
+        return max(FEWEST_EPOCHS * batches_per_epoch(len(self.train), self.settings.batch_size), 2)
+
+    @property
+    def affordable_steps(self) -> int:
+        return int(USUAL_PRODUCTS / (self.settings.batch_size * self._tuned_products))
+
+    @property
+    def usual_tuning_steps(self) -> int:
+        return max(self.fewest_steps, min(self.affordable_steps // 2, 4 * self.fewest_steps))
+
+    def prepare(self) -> Iterator[float]:
+        """Run the frozen layers on the training images, if their features are to be cached."""
+        if self.frozen.layers and not self.settings.augment:
+            yield from self._frozen_features[0].compute()
 
     def network(self, train_state: TrainState) -> Classifier:
-        return Classifier(self.frozen + train_state.network[0], self.data.classes)
+        return Classifier(self.frozen + train_state.network[0], self.data.classes, self.data.keeps_aspect)
 
     def validate(self, train_state: TrainState) -> float:
-        return accuracy(run_network(train_state.network[0], self._inputs[1]), self.data.validation.labels)
+        return accuracy(run_network(train_state.network[0], self._validation_inputs), self.data.validation.labels)
 
     def fit_output_layer(self, train_state: TrainState, step: UpdateStep) -> tuple[TrainState, Metrics]:
         tuned, flip_head = train_state.network
@@ -89,7 +115,7 @@ class ClassifierTrainer:
 
     def probe(self, body: Sequential) -> tuple[Weights, float]:
         """Fit a linear probe to the features of `body`. Gives its weights and its validation accuracy."""
-        train_inputs, validation_inputs = self._inputs
+        train_inputs, validation_inputs = self._train_inputs, self._validation_inputs
         validation_labels = self.data.validation.labels
         rows = slice(None, None, len(train_inputs) // PROBE_IMAGES + 1)
         features = run_network(body, train_inputs[rows])
@@ -105,11 +131,11 @@ class ClassifierTrainer:
         rng = step.rng
         rows = step.rows(len(self.train), settings.batch_size)
         if self.frozen.layers and not settings.augment:
-            inputs = self._inputs[0][rows]
+            inputs = self._train_inputs[rows]
             flipped = np.zeros(len(rows), bool)
         else:
             inputs, flipped = augment_images(self.train[rows], settings.augment, rng)
-            inputs = run_network(self.frozen, inputs, np.float16) if self.frozen.layers else inputs
+            inputs = self._run_frozen_layers(inputs, np.float16) if self.frozen.layers else inputs
         rate = settings.learning_rate * step.rate
         hyperparameters = np.array([rate, settings.weight_decay, settings.smoothing], np.float32)
         seed = rng.integers(2**32, dtype=np.uint32)
@@ -117,11 +143,14 @@ class ClassifierTrainer:
         train_state, metrics = _step(train_state, batch, seed, hyperparameters, bool(settings.bfloat16))
         return train_state, {**metrics, "learning_rate": rate}
 
-    @functools.cached_property
-    def _inputs(self) -> list[Images]:
-        """The inputs of the lowest layer that learns, for training and for validation."""
-        parts: list[Images] = [self.train, self.data.validation]
-        return [run_network(self.frozen, part, np.float16) for part in parts] if self.frozen.layers else parts
+    @property
+    def _train_inputs(self) -> Images:
+        """The inputs of the lowest layer that learns."""
+        return self._frozen_features[0].values if self.frozen.layers else self.train
+
+    @property
+    def _validation_inputs(self) -> Images:
+        return self._frozen_features[1].values if self.frozen.layers else self.data.validation
 
 
 def make_curriculum(
@@ -136,15 +165,15 @@ def make_curriculum(
     body = (encoder or make_standardiser(data.train)).extend(layers, rng)
     stack = add_output_layer(body, len(data.classes), rng)
     trainer = ClassifierTrainer(settings, data, stack, count_frozen_layers(encoder, finetune) if encoder else 0)
-    count = len(trainer.train)
-    batch_size = settings.batch_size
-    fewest = max(FEWEST_EPOCHS * batches_per_epoch(count, batch_size), 2)
-    affordable = int(USUAL_PRODUCTS / (batch_size * stack[len(trainer.frozen.layers) :].products))
-    if not encoder or any(layer.units for layer in layers) or any(layer.own for layer in encoder.layers):
-        steps = max(fewest, min(affordable, math.ceil(usual_images(count) / min(batch_size, count))))
-        return trainer.curriculum([Stage("training", steps, trainer.train_step)])
-    steps = max(fewest, min(affordable // 2, 4 * fewest))
-    stages = [Stage("top layer", 1, trainer.fit_output_layer), Stage("fine-tuning", steps, trainer.train_step)]
+    if not encoder or any(layer.units for layer in layers) or encoder.has_user_module:
+        count = len(trainer.train)
+        usual = math.ceil(usual_images(count) / min(settings.batch_size, count))
+        steps = max(trainer.fewest_steps, min(trainer.affordable_steps, usual))
+        return trainer.curriculum([Stage("training", steps, trainer.train_step, prepare=trainer.prepare)])
+    stages = [
+        Stage("top layer", 1, trainer.fit_output_layer, prepare=trainer.prepare),
+        Stage("fine-tuning", trainer.usual_tuning_steps, trainer.train_step),
+    ]
     return trainer.curriculum(stages[:1] if finetune == "none" and not settings.augment else stages)
 
 

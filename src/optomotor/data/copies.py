@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from optomotor.data.fingerprints import area_weights, close_pairs, match_tolerance
+from optomotor.data.pictures import PADDING
 
 SIDE = 8
 SIMILARITY_THRESHOLDS = (0.9, 0.96, 0.99, 0.999)
@@ -99,10 +100,20 @@ def _is_burst(
 
 def _thumbnails(images: np.ndarray) -> np.ndarray:
     """Sum each image over a grid of SIDE×SIDE cells, and flatten the result."""
+    images = np.stack([_without_padding(x) for x in images]) if (images[:, -1, -1] == PADDING).all(1).any() else images
     count, height, width, channels = images.shape
     rows, columns = (np.eye(SIDE, dtype=np.float32)[np.arange(n) * SIDE // n].T for n in (height, width))
     narrow = (rows @ images.reshape(count, height, -1).astype(np.float32)).reshape(-1, width, channels)
     return (narrow.swapaxes(1, 2).reshape(-1, width) @ columns.T).reshape(count, -1)
+
+
+def _without_padding(image: np.ndarray) -> np.ndarray:
+    """Stretch a padded image over its frame. Otherwise images would seem alike for having the same shape."""
+    height, width, _ = image.shape
+    is_picture = image[:, :, 0] != PADDING
+    used_rows = height - is_picture.any(1)[::-1].argmax()
+    used_columns = width - is_picture.any(0)[::-1].argmax()
+    return image.take(np.arange(height) * used_rows // height, 0).take(np.arange(width) * used_columns // width, 1)
 
 
 def _partition(sketches: np.ndarray, members: np.ndarray) -> Iterator[np.ndarray]:

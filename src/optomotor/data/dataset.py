@@ -45,6 +45,9 @@ class Subset:
     def only(self, rows: slice | Sequence[int] | np.ndarray) -> "Subset":
         return Subset(self.found, self.store, self.ids[rows], self.labels[rows])
 
+    def joined_with(self, other: "Subset") -> "Subset":
+        return Subset(self.found, self.store, np.r_[self.ids, other.ids], np.r_[self.labels, other.labels])
+
     def spread(self, count: int) -> "Subset":
         """Take a fixed random sample of at most `count` images, in their original order."""
         shuffled = np.random.default_rng(0).permutation(len(self))
@@ -68,6 +71,8 @@ class Dataset(NamedTuple):
     validation: Subset
     test: Subset
     classes: tuple[str, ...]
+    keeps_aspect: bool
+    """The images were padded to the frame, and not stretched."""
 
 
 def decode_images(

@@ -6,6 +6,7 @@ import dataclasses
 import enum
 import functools
 import re
+import time
 import unicodedata
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -19,11 +20,13 @@ from optomotor.data.pictures import (
     Picture,
     PixelRange,
     UnreadableImage,
+    load_resized,
     range_to_stretch,
     read_info,
     read_value_stats,
 )
 from optomotor.errors import BadInput, suggest
+from optomotor.machine import cores
 
 NO_LABEL = -1
 MAX_CLASSES = 10_000
@@ -96,12 +99,35 @@ class ImageSet:
         return [self.names[i] for i in ids]
 
     @functools.cached_property
-    def typical(self) -> ImageInfo:
-        """The median size, and whether there is colour, in up to 512 images from all over the set."""
+    def sampled_headers(self) -> list[ImageInfo]:
+        """The headers of up to 512 readable images from all over the set."""
         headers = []
         for index in np.unique(np.linspace(0, len(self.names) - 1, 512, dtype=int)):
             with contextlib.suppress(UnreadableImage):
                 headers.append((self.headers and self.headers[index]) or read_info(self.pictures[index]))
+        return headers
+
+    @functools.cached_property
+    def decoding_seconds(self) -> float:
+        """Estimate, from a few images, how long all cores take to decode the set at a small size."""
+        seconds = []
+        for index in np.linspace(0, len(self.names) - 1, 9, dtype=int):
+            start = time.perf_counter()
+            with contextlib.suppress(UnreadableImage):
+                load_resized(self.pictures[index], (128, 128, 3))
+            seconds.append(time.perf_counter() - start)
+        return float(np.median(seconds)) * len(self.names) / cores()
+
+    @property
+    def has_mixed_shapes(self) -> bool:
+        """Whether stretching to one size would distort over a tenth of the images by more than a quarter."""
+        aspects = np.log([header.width / header.height for header in self.sampled_headers] or [1])
+        return bool(np.mean(np.abs(aspects - np.median(aspects)) > np.log(1.25)) > 0.1)
+
+    @functools.cached_property
+    def typical(self) -> ImageInfo:
+        """The median size, and whether there is colour."""
+        headers = self.sampled_headers
         sizes = [(header.height, header.width) for header in headers]
         height, width = np.median(sizes or [(32, 32)], axis=0)
         colour = any(header.colour for header in headers)

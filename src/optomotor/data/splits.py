@@ -32,11 +32,13 @@ def make_splits(
     latest: np.ndarray,
     settings: SplitSettings,
     seed: int,
+    former: np.ndarray | None = None,
 ) -> tuple[np.ndarray, list[Note]]:
     """Assign each image to a split, and return the splits with notes on the images that were left out.
 
     The user's own splits are kept. If they held out only one, it is the test split. `latest` is the last split that
-    each image may be in: TRAIN if an encoder was trained on it, and UNUSED if it is unreadable.
+    each image may be in: TRAIN if an encoder was trained on it, and UNUSED if it is unreadable. `former` is the
+    split that each had in the run that this one continues, or UNUSED for a new image.
     """
     splits = image_set.splits.copy()
     usable = latest != UNUSED
@@ -48,6 +50,10 @@ def make_splits(
     unwanted = [split for split, share in shares.items() if not share]
     splits[np.isin(splits, unwanted)] = Split.TRAIN
     splits[~usable] = UNUSED
+    former = np.full(len(splits), UNUSED) if former is None else np.where(np.isin(former, unwanted), UNUSED, former)
+    missing = {split: share for split, share in shares.items() if share and not (splits == split).any()}
+    was_held_out = usable & (former > splits) & ~np.isin(former, list(missing))
+    splits[was_held_out] = former[was_held_out]
 
     seen = np.flatnonzero(splits > latest)
     splits[seen] = UNUSED
@@ -67,7 +73,7 @@ def make_splits(
     missing = {split: share for split, share in shares.items() if share and not (splits == split).any()}
     if missing:
         pool = np.flatnonzero(splits == Split.TRAIN)
-        splits[pool] = _draw_splits(image_set, store, pool, latest[pool], missing, seed)
+        splits[pool] = _draw_splits(image_set, store, pool, latest[pool], former[pool], missing, seed)
     if settings.holdout and not (splits == Split.TEST).any():
         if (latest[usable] < Split.TEST).any():
             raise BadInput(
@@ -79,9 +85,18 @@ def make_splits(
 
 
 def _draw_splits(
-    image_set: ImageSet, store: np.ndarray, pool: np.ndarray, latest: np.ndarray, shares: dict[Split, float], seed: int
+    image_set: ImageSet,
+    store: np.ndarray,
+    pool: np.ndarray,
+    latest: np.ndarray,
+    former: np.ndarray,
+    shares: dict[Split, float],
+    seed: int,
 ) -> np.ndarray:
-    """A stratified split of `pool` in which each group of near-copies stays together."""
+    """A stratified split of `pool` in which each group of near-copies stays together.
+
+    An image with a `former` split keeps it, and its new near-copies join it.
+    """
     strata = _strata(image_set)[pool]
     rng = np.random.default_rng([seed, 2])
     groups = group_near_duplicates(store, pool, strata)
@@ -89,10 +104,13 @@ def _draw_splits(
     group_splits = np.full(len(sizes), Split.TRAIN)
     allowed = np.full(len(sizes), Split.TEST)
     np.minimum.at(allowed, groups, latest)
+    is_new = np.bincount(groups, former != UNUSED) == 0
+    group_splits[~is_new] = allowed[~is_new]
     for stratum in np.unique(strata[first_members]):
         if stratum == NO_LABEL and image_set.classes and not image_set.boxes:
             continue
-        remaining = rng.permutation(np.flatnonzero(strata[first_members] == stratum))
+        in_stratum = strata[first_members] == stratum
+        remaining = rng.permutation(np.flatnonzero(in_stratum & is_new))
         total = sizes[remaining].sum()
         is_large = sizes[remaining] > max(total / 3, 2)
         remaining = remaining[
@@ -103,10 +121,11 @@ def _draw_splits(
             wanted = total * min(share, MAX_HELD_OUT[split] / len(pool))
             midpoints = sizes[eligible].cumsum() - sizes[eligible] / 2
             # Hold out at least one group, but always leave one for training.
-            count = min(max(np.searchsorted(midpoints, wanted), 1), len(remaining) - 1)
+            fewest = int(not (group_splits[in_stratum] == split).any())
+            count = max(min(max(np.searchsorted(midpoints, wanted), fewest), len(remaining) - 1), 0)
             group_splits[eligible[:count]] = split
             remaining = remaining[group_splits[remaining] == Split.TRAIN]
-    return group_splits[groups]
+    return np.where(former == UNUSED, group_splits[groups], former)
 
 
 def _strata(image_set: ImageSet) -> np.ndarray:

@@ -9,8 +9,8 @@ from typing import Literal, cast
 
 from optomotor import settings
 from optomotor.errors import BadInput, suggest
+from optomotor.nets.layer import Layer
 from optomotor.nets.layers import Activation
-from optomotor.nets.sequential import Layer
 from optomotor.settings import MOST_LAYERS, setting
 
 Kind = Literal["conv", "residual", "dense", "max", "mean", "norm", "dropout"]

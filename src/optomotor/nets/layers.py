@@ -3,6 +3,7 @@
 Weights are drawn with NumPy, so making a network compiles nothing.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Literal
@@ -21,6 +22,8 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "relu": jax.nn.relu,
     "silu": jax.nn.silu,
     "sigmoid": jax.nn.sigmoid,
+    "gelu": functools.partial(jax.nn.gelu, approximate=False),
+    "exp": jnp.exp,
     "linear": lambda x: x,
 }
 

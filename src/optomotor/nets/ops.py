@@ -26,6 +26,9 @@ def convolve(
     batch_shape = x.shape[:-3]
     x = x.reshape(-1, *x.shape[-3:])
     size, _, inputs, _ = weight.shape
+    if size == 1 and not pad:
+        x = x[:, ::stride, ::stride]
+        stride = 1
     extra = -size % stride  # This pads the filter to a multiple of the stride.
     if stride > 1 and (not extra or inputs <= 4):
         # Space-to-depth gives the same sums at stride 1 over more channels, which XLA's CPU kernels do faster.
@@ -43,6 +46,22 @@ def convolve(
     else:
         y = _xla_convolve(x, weight, stride, pad)
     return y.reshape(*batch_shape, *y.shape[1:])
+
+
+def convolve_depthwise(
+    images: Float[Array, "batch height width channels"],
+    filters: Float[ArrayLike, "size size 1 channels"],
+    stride: int,
+    pad: int,
+) -> Float[Array, "batch rows columns channels"]:
+    """Slide each channel's own filter over that channel alone. A sum of shifted copies beats XLA's grouped form."""
+    weight = jnp.asarray(filters)
+    size = len(weight)
+    x = jnp.pad(images, ((0, 0), (pad, pad), (pad, pad), (0, 0)))
+    rows = x.shape[1] - size + 1
+    columns = x.shape[2] - size + 1
+    terms = (x[:, i : i + rows : stride, j : j + columns : stride] * weight[i, j, 0] for i, j in np.ndindex(size, size))
+    return functools.reduce(jnp.add, terms)
 
 
 def max_pool(

@@ -6,23 +6,41 @@ from typing import NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
 
+from optomotor.nets.backend import Shape
 from optomotor.nets.encoders import channels_last
+from optomotor.nets.layer import Layer
 from optomotor.nets.layers import layer_norm
 from optomotor.nets.options import Finetune
 from optomotor.nets.sequential import Sequential
 from optomotor.spaces import Leaf
 
+TUNED_TRANSFORMER_BLOCKS = 2
+
 
 def count_frozen_layers(encoder: Sequential, finetune: Finetune) -> int:
-    """`last` is the last dense layer, or else all that work on the smallest feature maps."""
+    """`last` is the last dense layer, a transformer's last blocks, or else all that work on the smallest maps."""
     if finetune != "last" or not encoder.weighted:
         return 0 if finetune == "all" else len(encoder.layers)
+    if encoder.is_transformer:
+        blocks = [index for index, layer in enumerate(encoder.layers) if layer.kind == "block"]
+        return blocks[-2 * TUNED_TRANSFORMER_BLOCKS :][0]  # Attention and the MLP are a layer each.
     last = encoder.weighted[-1]
     dense = encoder.layers[last].kind in ("dense", "own")
-    count = last if dense else max((end for end in encoder.stage_ends if end <= last), default=0)
+    count = last if dense else max((end for end in encoder.stage_ends[:-1] if end <= last), default=0)
     return count if count > encoder.weighted[0] else 0
+
+
+def cut_to_feature_maps(encoder: Sequential, frame: Shape) -> Sequential:
+    """Give the encoder up to its last feature map, for images of that size. A transformer's is its grid of patches."""
+    if not encoder.is_transformer:
+        return encoder[: encoder.stage_ends[-1]].resize(frame)
+    last_with_tokens = max(count for count, shape in enumerate(encoder.shapes) if len(shape) == 2)
+    patches = next(layer for layer in encoder.layers if layer.kind == "patches")
+    grid = Layer("grid", prefix=patches.prefix, grid=frame[1] // patches.stride, borrowed=True)
+    return encoder[:last_with_tokens].resize(frame).extend([grid], np.random.default_rng(0))
 
 
 class PretrainedEncoder(NamedTuple):

@@ -7,7 +7,7 @@ import dataclasses
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Any
 
 import equinox as eqx
 import jax
@@ -17,107 +17,16 @@ from jaxtyping import Array, ArrayLike
 
 from optomotor.errors import BadInput
 from optomotor.machine import require_memory
-from optomotor.nets.layers import ACTIVATIONS, Activation, hash_uniform, orthogonal
-from optomotor.nets.ops import EPSILON, add_bias, batch_norm, convolve, max_pool, mean_pool
+from optomotor.nets.backend import JAX, Backend, Shape, Tensor
+from optomotor.nets.layer import WEIGHTED, Layer, Weights
+from optomotor.nets.layers import ACTIVATIONS, hash_uniform
+from optomotor.nets.ops import batch_norm
 from optomotor.nets.options import LARGEST_SIDE
-from optomotor.nets.user_module import UserModule
 
-Shape = tuple[int, ...]
-Weights = dict[str, Any]
-
-FIXED = frozenset({"factor", "offset", "mean", "variance"})
+FIXED = frozenset({"factor", "offset", "mean", "variance", "positions"})
 """The names of weights that no gradient moves."""
 BATCH_NORM_MOMENTUM = 0.2
 """The share of a batch in batch norm's running statistics."""
-GAINS = {"relu": 2**0.5, "silu": 2**0.5}
-
-
-@dataclasses.dataclass(frozen=True)
-class Layer:
-    kind: Literal["scale", "conv", "residual", "max", "mean", "norm", "dense", "dropout", "own"]
-    units: int = 0
-    size: int = 0
-    """The side of a filter or a pool. A pool of size 0 covers the whole image."""
-    stride: int = 1
-    pad: int = 0
-    activation: Activation = "linear"
-    rate: float = 0.0
-    biased: bool = True
-    """Under batch norm a bias would be subtracted again."""
-    borrowed: bool = False
-    """Whether its first weights are pretrained."""
-    own: UserModule | None = None
-
-    def gives(self, shape: Shape) -> Shape:
-        if self.own:
-            return self.own.gives
-        if self.kind in ("scale", "norm", "dropout", "dense"):
-            return (self.units,) if self.kind == "dense" else shape
-        if len(shape) != 3:
-            raise BadInput(f"A {self.kind} layer needs an image, and here it follows one that gives a vector.")
-        if not self.size:
-            return shape[2:]
-        if min(shape[:2]) + 2 * self.pad < self.size:
-            raise BadInput(
-                f"A {self.kind} layer of size {self.size} does not fit the {shape[0]}×{shape[1]} pixels that reach it. "
-                "Use fewer strides and pools, or a larger size."
-            )
-        return (*((side + 2 * self.pad - self.size) // self.stride + 1 for side in shape[:2]), self.units or shape[2])
-
-    def weight_shapes(self, shape: Shape) -> dict[str, Shape]:
-        channels = shape[-1]
-        units = self.units
-        bias = {"bias": (units,)} if self.biased else {}
-        conv = {"weight": (self.size, self.size, channels, units), **bias}
-        match self.kind:
-            case "scale":
-                return dict.fromkeys(("factor", "offset"), (channels,))
-            case "norm":
-                return dict.fromkeys(("gain", "bias", "mean", "variance"), (channels,))
-            case "dense":
-                return {"weight": (math.prod(shape), units), **bias}
-            case "conv":
-                return conv
-            case "residual":
-                shortcut = {"shortcut": (1, 1, channels, units)} if self.stride > 1 or channels != units else {}
-                return {**conv, "second": (self.size, self.size, units, units), "second_bias": (units,), **shortcut}
-        return self.own.weight_shapes if self.own else {}
-
-    def init_weights(self, shape: Shape, rng: np.random.Generator) -> Weights:
-        def draw(name: str, shape: Shape) -> np.ndarray:
-            if len(shape) == 1:
-                return np.full(shape, name in ("factor", "gain", "variance"), np.float32)
-            # A residual block starts close to its shortcut.
-            gain = {"second": 0.2, "shortcut": 1.0}.get(name, GAINS.get(self.activation, 1.0))
-            return orthogonal(rng, math.prod(shape[:-1]), shape[-1], gain).reshape(shape)
-
-        return {name: draw(name, shape) for name, shape in self.weight_shapes(shape).items()}
-
-    def linear(self, x: Array, weight: Array | np.ndarray) -> Array:
-        """The part of a conv or dense layer that a decoder transposes."""
-        return (
-            x.reshape(x.shape[0], -1) @ weight if self.kind == "dense" else convolve(x, weight, self.stride, self.pad)
-        )
-
-    def __call__(self, w: Weights, x: Array) -> Array:
-        activation = ACTIVATIONS[self.activation]
-        match self.kind:
-            case "scale":
-                x = x * w["factor"] + w["offset"]
-            case "conv" | "dense":
-                x = self.linear(x, w["weight"])
-                x = add_bias(x, w["bias"]) if self.biased else x
-            case "residual":
-                inner = activation(add_bias(self.linear(x, w["weight"]), w["bias"]))
-                x = convolve(x[:, :: self.stride, :: self.stride], w["shortcut"]) if "shortcut" in w else x
-                x = add_bias(x + convolve(inner, w["second"], 1, self.pad), w["second_bias"])
-            case "max":
-                x = max_pool(x, self.size, self.stride, self.pad) if self.size else x.max((1, 2))
-            case "mean":
-                x = mean_pool(x, self.size, self.stride, self.pad) if self.size else x.mean((1, 2))
-            case "norm":
-                x = (x - w["mean"]) * (w["gain"] * jax.lax.rsqrt(w["variance"] + EPSILON)) + w["bias"]
-        return self.own(w, x) if self.own else activation(x)
 
 
 class Sequential(eqx.Module):
@@ -144,18 +53,31 @@ class Sequential(eqx.Module):
     @property
     def weighted(self) -> list[int]:
         """The indices of the layers that have filters or a matrix."""
-        return [i for i, layer in enumerate(self.layers) if layer.kind in ("conv", "residual", "dense", "own")]
+        return [i for i, layer in enumerate(self.layers) if layer.kind in WEIGHTED]
 
     @property
     def stage_ends(self) -> list[int]:
         """For each size of feature map, the number of layers up to the last that gives it."""
-        return list({shape[:2]: i for i, shape in enumerate(self.shapes) if len(shape) == 3}.values())
+        return sorted({shape[:2]: i for i, shape in enumerate(self.shapes) if len(shape) == 3}.values())
 
     @property
     def products(self) -> int:
         """The multiplications for one input."""
-        sizes = (sum(np.size(w) for w in weights.values() if np.ndim(w) > 1) for weights in self.weights)
-        return sum(size * math.prod(shape[:-1]) for size, shape in zip(sizes, self.shapes[1:], strict=True))
+        return sum(map(Layer.products, self.layers, self.shapes))
+
+    @property
+    def weights_fit(self) -> bool:
+        """Whether the weights have the names and the shapes that the layers need."""
+        return self._weight_shapes() == [{name: w.shape for name, w in each.items()} for each in self.weights]
+
+    @property
+    def is_transformer(self) -> bool:
+        """Whether any of its layers gives tokens."""
+        return any(len(shape) == 2 for shape in self.shapes)
+
+    @property
+    def has_user_module(self) -> bool:
+        return any(layer.own for layer in self.layers)
 
     def extend(self, layers: Sequence[Layer], rng: np.random.Generator) -> "Sequential":
         """Add newly initialised layers on top."""
@@ -174,7 +96,7 @@ class Sequential(eqx.Module):
 
     def resize(self, shape: Shape) -> "Sequential":
         stack = Sequential(self.weights, self.layers, shape)
-        if stack._weight_shapes() != self._weight_shapes() or (shape != self.shape and any(x.own for x in self.layers)):
+        if stack._weight_shapes() != self._weight_shapes() or (shape != self.shape and self.has_user_module):
             raise BadInput(f"The encoder takes images of {self.shape[0]}×{self.shape[1]} only. Leave size as it is.")
         return stack
 
@@ -194,10 +116,17 @@ class Sequential(eqx.Module):
 
     def outputs(self, x: ArrayLike) -> list[Array]:
         """The input, and what each layer gives."""
-        activations = [jnp.asarray(x, jnp.float32)]
+        held = tuple(
+            {name: jax.lax.stop_gradient(w) if name in FIXED else w for name, w in weights.items()}
+            for weights in self.weights
+        )
+        return Sequential(held, self.layers, self.shape).apply(JAX, jnp.asarray(x, jnp.float32))
+
+    def apply(self, backend: Backend[Tensor], x: Tensor) -> list[Tensor]:
+        """Give the input, and what each layer gives, on any backend."""
+        activations = [x]
         for layer, weights in zip(self.layers, self.weights, strict=True):
-            held = {name: jax.lax.stop_gradient(w) if name in FIXED else w for name, w in weights.items()}
-            activations.append(layer(held, activations[-1]))
+            activations.append(layer.apply(backend, weights, activations[-1]))
         return activations
 
     def training(self, inputs: ArrayLike, seed: ArrayLike, half: bool = False) -> tuple[Array, dict[int, Weights]]:
@@ -216,33 +145,26 @@ class Sequential(eqx.Module):
                 running[index] = {
                     name: weights[name] + BATCH_NORM_MOMENTUM * (now - weights[name]) for name, now in statistics
                 }
-            if half and layer.kind in ("conv", "dense", "residual"):
+            if half and layer.kind in ("conv", "dense", "residual", "block"):
                 weights, x = jax.tree.map(lambda each: each.astype(jnp.bfloat16), (weights, x))
             x = (ACTIVATIONS[layer.activation](x) if layer.kind == "norm" else layer(weights, x)).astype(jnp.float32)
         return x, running
 
     def describe(self) -> dict[str, object]:
-        """Describe all but the weights, for JSON. A user's own module is code, so only its shapes are given."""
-        layers = [{**vars(layer), "own": layer.own and layer.own.describe()} for layer in self.layers]
-        return {"shape": self.shape, "layers": layers}
+        """Describe all but the weights, for JSON."""
+        return {"shape": self.shape, "layers": [layer.describe() for layer in self.layers]}
 
     @staticmethod
     def restore(described: Mapping[str, Any], arrays: Mapping[str, np.ndarray], module: object = None) -> "Sequential":
         """The inverse of `describe` and `trees.named`. It allocates nothing, and a misfit is a ValueError."""
-        layers = tuple(
-            Layer(**{**each, "own": each["own"] and UserModule.restore(each["own"], module)})
-            for each in described["layers"]
-        )
-        shapes = Sequential((), layers, tuple(described["shape"]))._weight_shapes()
-        weights = tuple({name: arrays[f"weights.{i}.{name}"] for name in each} for i, each in enumerate(shapes))
-        fitting = shapes == [{name: w.shape for name, w in each.items()} for each in weights]
-        if (
-            not fitting
-            or max(described["shape"][:-1], default=0) > LARGEST_SIDE
-            or any(layer.activation not in ACTIVATIONS for layer in layers)
-        ):
+        layers = tuple(Layer.restore(each, module) for each in described["layers"])
+        shape = tuple(described["shape"])
+        weight_shapes = Sequential((), layers, shape)._weight_shapes()
+        weights = tuple({name: arrays[f"weights.{i}.{name}"] for name in each} for i, each in enumerate(weight_shapes))
+        stack = Sequential(weights, layers, shape)
+        if not stack.weights_fit or max(shape[:-1], default=0) > LARGEST_SIDE:
             raise ValueError("its header does not describe its weights")
-        return Sequential(weights, layers, tuple(described["shape"]))
+        return stack
 
     def _weight_shapes(self) -> list[dict[str, Shape]]:
         return [layer.weight_shapes(shape) for layer, shape in zip(self.layers, self.shapes, strict=False)]

@@ -21,7 +21,7 @@ from optomotor.training.folder import Arrays, RunFolder
 from optomotor.training.progress import format_number, format_standard_error, say
 
 if TYPE_CHECKING:
-    from optomotor.exports.signatures import Signature
+    from optomotor.exports.signatures import Examples, Signature
     from optomotor.nets.sequential import Sequential
     from optomotor.training.plan import Plan
 
@@ -95,6 +95,7 @@ class PredictOptions(NamedTuple):
     min_score: float | None = None
     out: Path | None = None
     coco: Path | None = None
+    top: int | None = None
 
 
 class Listing(NamedTuple):
@@ -118,8 +119,12 @@ class Kind(abc.ABC, Generic[Network]):
     """Its budget may be given in passes over the data."""
     uses_cluster: ClassVar[bool] = False
     """One run can be spread over a Ray cluster."""
+    takes_init: ClassVar[bool] = False
+    """A run can start from the whole model of another."""
+    ranks_classes: ClassVar[bool] = False
+    """Its `predict` can list the likeliest few."""
     keeps_aspect: ClassVar[bool] = False
-    """Its images are padded to the network's size, and not stretched."""
+    """Its images are always padded to the network's size, and not stretched."""
     sweep_settings: ClassVar[Mapping[str, object]] = {}
     """Defaults for a sweep's runs, each of which must give a validation score."""
     curve_caption: ClassVar[str] = ""
@@ -211,6 +216,22 @@ class Kind(abc.ABC, Generic[Network]):
     @abc.abstractmethod
     def signature(self, network: Network) -> "Signature":
         """Say what the ONNX file computes, and how it is checked."""
+
+    def export_examples(self, request: ModelRequest, network: Network, required: bool) -> "Examples | None":
+        """Give the run's own images, to check its ONNX file on. They are `required` for quantising it."""
+        if required:
+            raise BadInput(
+                f"--int8 is calibrated on a set of images, and {request.folder.path} is a run on {self.subject}."
+            )
+        return None
+
+    def table_columns(self, network: Network, top: int | None) -> list[str]:
+        """Name the columns of `predict --csv` that hold the model's answer."""
+        return []
+
+    def table_row(self, network: Network, line: Json) -> list[object]:
+        """Give the cells of those columns."""
+        return [line[name] for name in self.table_columns(network, None)]
 
     # Showing results.
 

@@ -1,7 +1,9 @@
 """The encoder that a run starts from: another run's, or the user's own module."""
 
 from optomotor.errors import BadInput
-from optomotor.nets.sequential import Layer, Sequential, Shape
+from optomotor.nets.backend import Shape
+from optomotor.nets.layer import Layer
+from optomotor.nets.sequential import Sequential
 from optomotor.nets.user_module import UserModule
 from optomotor.tasks.loading import kind_of_model, load_network
 from optomotor.training.folder import RunFolder

@@ -29,9 +29,15 @@ class Config:
     minutes: float | None = setting(None, "The budget in minutes.", 0.001, 10**7)
     target: float | None = setting(None, "The score at which to stop.")
     encoder: str | None = setting(None, "The run whose encoder this one starts from.")
+    init: str | None = setting(None, "The run whose model this one trains further.")
     tensorboard: bool | None = setting(None, "Write the metrics for TensorBoard too.")
     settings: Json = dataclasses.field(default_factory=dict)
     env: Json = dataclasses.field(default_factory=dict)
+
+    @property
+    def lender(self) -> str | None:
+        """The run, or the user's module, that this one takes its first weights from."""
+        return self.encoder or self.init
 
     def override(self, changes: Mapping[str, object] | None = None, **given: object) -> "Config":
         """With the arguments that are not None, and the `--set` names in `changes`."""
@@ -71,6 +77,7 @@ class Config:
             data = {normalise_name(key): value for key, value in tomllib.loads(path.read_text("utf-8-sig")).items()}
         except (OSError, ValueError, RecursionError) as error:
             raise BadInput(f"{path} cannot be read as TOML in UTF-8: {error}.") from None
+        is_from_a_run = "format" in data
         require_format(path, data.pop("format", FORMAT))
         if of_run and (missing := {"task", "algo", "settings", "env"} - data.keys()):
             raise BadInput(f"{path} is damaged (it lacks {', '.join(sorted(missing))}). Restore it from a copy.")
@@ -79,6 +86,8 @@ class Config:
             raise BadInput(f"In {path}, 'settings' and 'env' must be tables, as in [settings].")
         if of_run:
             data.setdefault("kind", migrations.kind_of_config(data["algo"], own))
+        if is_from_a_run:
+            own = migrations.upgrade_settings(data.get("algo"), own)
         for name in data.keys() - settings.declared_fields(Config).keys():
             raise BadInput(
                 f"{path} has an unknown key '{name}'.{suggest(name, settings.declared_fields(Config))} "

@@ -1,7 +1,7 @@
 """What the training loop asks of the thing that it trains."""
 
 import abc
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from jaxtyping import ArrayLike
 
@@ -46,6 +46,10 @@ class Job(abc.ABC):
     def complete(self) -> bool:
         """Whether more of the budget would change nothing."""
         return False
+
+    def prepare(self) -> Iterator[float]:
+        """Do any slow work that the next `advance` needs, in short parts. Yields the share of it that is done."""
+        return iter(())
 
     @abc.abstractmethod
     def advance(self, progress: float, config: Config) -> Mapping[str, ArrayLike]:

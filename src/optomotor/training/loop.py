@@ -117,7 +117,11 @@ class Loop:
 
         with _interrupts() as interrupted, tensorboard_writer(folder, self.config.tensorboard) as chart:
             while not over():
-                if row := self._advance(folder, display):
+                for share in self.job.prepare():
+                    display.show_preparation(share, self.seconds)
+                    if interrupted():
+                        break
+                if not interrupted() and (row := self._advance(folder, display)):
                     chart(row)
                     if on_row and on_row(row) and not self.is_over:
                         state.spent = True

@@ -47,6 +47,13 @@ def kind_of_config(algo: object, settings: Mapping[str, object]) -> str:
     return KIND_OF_ALGORITHM.get(str(algo), "driving" if "holdout" in settings else "control")
 
 
+def upgrade_settings(algo: object, settings: Json) -> Json:
+    """Write out what a run did before there was a setting for it. A run's config has every setting of its day."""
+    if algo == "cnn" and {"pretrained", "finetune", "layers", "size"} <= settings.keys():
+        return {"head": "linear", "resize": "stretch", **settings}
+    return settings
+
+
 def upgrade_header(header: Json) -> Json:
     if "kind" in header:
         header["task_kind"] = "driving" if "driver" in header else KIND_OF_MODEL[header["kind"]]

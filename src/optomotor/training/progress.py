@@ -47,6 +47,14 @@ class Progress:
                 text = f"still working on one long update, {silent:.0f} s so far"
                 self._bar.update(self._task, description=text) if self._bar else self.say(text)
 
+    def show_preparation(self, share: float, seconds: float) -> None:
+        self._updated = time.perf_counter()
+        if self._bar:
+            self._bar.update(self._task, completed=share, description="computing features")
+        elif seconds >= self._next_line and share < 1:
+            self.say(f"computing features: {share:.0%}")
+            self._next_line = seconds + max(LINE_SECONDS, seconds / 20)
+
     def update(self, steps: int, progress: float, seconds: float, score: float | None) -> None:
         self._updated = time.perf_counter()
         if self._quiet or (not self._bar and seconds < self._next_line and progress < 1):

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int
 
 LARGEST_GROWTH = math.log(1000 / 16)
+CLUSTER_NMS_ROUNDS = 16
 
 
 def area(boxes: Float[Array, "*rows 4"]) -> Float[Array, "*rows"]:
@@ -57,6 +58,25 @@ def nms(
         return jnp.where(suppressed, -jnp.inf, remaining), (best, remaining[best] > -jnp.inf)
 
     return jax.lax.scan(keep_best, scores, length=count)[1]
+
+
+def cluster_nms(
+    boxes: Float[Array, "n 4"], scores: Float[Array, " n"], threshold: float, count: int, labels: Array | None = None
+) -> tuple[Int[Array, " count"], Bool[Array, " count"]]:
+    """`nms` without a loop, for small runtimes (Zheng et al. 2021). The boxes must be in order of falling score.
+
+    Each round keeps the boxes that no better box of the last round overlaps, and the rounds converge on `nms`'s choice.
+    """
+    places = jnp.arange(len(boxes))
+    overlapping = (iou(boxes, boxes) > threshold) & (places[:, None] < places)
+    overlapping = overlapping if labels is None else overlapping & (labels[:, None] == labels)
+    suppresses = overlapping.astype(jnp.float32)
+    kept = jnp.ones((1, len(boxes)))
+    for _ in range(CLUSTER_NMS_ROUNDS):
+        kept = jnp.maximum(1 - kept @ suppresses, 0)
+    priority = kept[0] * (len(boxes) - places)
+    priority, best = jax.lax.top_k(jnp.pad(priority, (0, max(count - len(boxes), 0))), count)
+    return jnp.minimum(best, len(boxes) - 1), priority > 0
 
 
 def roi_align(

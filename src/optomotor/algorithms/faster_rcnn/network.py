@@ -5,23 +5,24 @@ the anchors, and non-maximum suppression (NMS) picks the proposals. RoI align po
 interest (RoI), and from those the box head predicts a class and a refined box.
 """
 
+import dataclasses
 import math
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple, cast
+from collections.abc import Callable, Iterator, Sequence
+from typing import ClassVar, NamedTuple, cast
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.typing import DTypeLike
 from jaxtyping import Array, Float
 
 from optomotor.algorithms.faster_rcnn.anchors import LEVELS, RATIOS, SIZES
 from optomotor.algorithms.faster_rcnn.boxes import decode_boxes, nms, roi_align
-from optomotor.algorithms.inference import Images, batch_size_for, map_batches
+from optomotor.algorithms.inference import Images, Predictor
 from optomotor.compiling import compiled
 from optomotor.data.pictures import ImageShape, PixelRange
-from optomotor.nets.sequential import Layer, Sequential
+from optomotor.nets.layer import Layer
+from optomotor.nets.sequential import Sequential
 
 ROI_SIZE = 5
 BOX_HEAD_WIDTH = 256
@@ -34,6 +35,9 @@ DETECTION_NMS_IOU = 0.5
 OBJECTNESS_WEIGHT = 0.35
 """A box's score is a geometric mean of its class probability and the RPN's objectness, which has this weight."""
 MAX_PROPOSALS = 4096
+
+Suppression = Callable[..., tuple[Array, Array]]
+"""`nms`, or a function that does the same."""
 
 
 class Heads(NamedTuple):
@@ -76,7 +80,8 @@ class Geometry(NamedTuple):
 
 
 def stride_of(stack: Sequential) -> int:
-    return math.prod(layer.stride for layer in stack.layers)
+    doublings = sum(layer.kind == "upsample" for layer in stack.layers)
+    return math.prod(layer.stride for layer in stack.layers) // 2**doublings
 
 
 def init_heads(samples: Sequence[np.ndarray], width: int, classes: int, rng: np.random.Generator) -> Heads:
@@ -136,12 +141,12 @@ def run_rpn(heads: Heads, levels: Sequence[Array]) -> tuple[Array, Array]:
 
 
 def select_proposals(
-    logits: Array, deltas: Array, anchors: Array, frame: Sequence[int], count: int
+    logits: Array, deltas: Array, anchors: Array, frame: Sequence[int], count: int, suppress: Suppression = nms
 ) -> tuple[Float[Array, "count 4"], Float[Array, " count"]]:
     """Keep the best `count` proposals of one image after NMS. Gives their boxes and their objectness."""
     logits, best = jax.lax.top_k(logits, min(10 * count, len(logits)))
     boxes = clip_boxes(decode_boxes(deltas[best], anchors[best]), frame)
-    kept, valid = nms(boxes, logits, RPN_NMS_IOU, count)
+    kept, valid = suppress(boxes, logits, RPN_NMS_IOU, count)
     return boxes[kept], jnp.where(valid, jax.nn.sigmoid(logits[kept]), 0)
 
 
@@ -170,6 +175,9 @@ class Detector(eqx.Module):
     proposals: int = eqx.field(static=True)
     classes: tuple[str, ...] = eqx.field(static=True)
     pixel_range: PixelRange | None = eqx.field(static=True, default=None)
+    retries: bool = eqx.field(static=True, default=True)
+    """Whether a crowded image gets more proposals. A portable ONNX file cannot branch, so it never does."""
+    keeps_aspect: ClassVar[bool] = True
 
     @property
     def frame(self) -> ImageShape:
@@ -179,11 +187,14 @@ class Detector(eqx.Module):
     def encoder(self) -> Sequential:
         return self.backbone + Sequential(({},), (Layer("mean"),), self.backbone.shapes[-1])
 
-    def detect_in(self, images: Images) -> Iterator[Detections]:
-        backbone = jax.device_put(self.backbone)
-        taps = Geometry.of(self.backbone).taps
-        for maps in map_batches(lambda batch: feature_maps(backbone, batch, taps), images, batch_size_for(backbone)):
-            yield from self.detect_from(maps)
+    def make_map_predictor(self) -> Predictor:
+        return Predictor(self.backbone, taps=Geometry.of(self.backbone).taps)
+
+    def detect_in(self, images: Images, map_predictor: Predictor | None = None) -> Iterator[Detections]:
+        """A caller that will come again keeps the `map_predictor`, which is slow to make."""
+        on_device = dataclasses.replace(self, heads=jax.device_put(self.heads), anchors=jax.device_put(self.anchors))
+        for maps in (map_predictor or self.make_map_predictor()).run_batches(images):
+            yield from on_device.detect_from(maps)
 
     def detect_from(self, maps: Sequence[Array | np.ndarray], count: int = 0) -> Iterator[Detections]:
         """Detect from the backbone's maps. If even the last proposal looks like an object, retry with more."""
@@ -192,31 +203,26 @@ class Detector(eqx.Module):
             image_maps = [x[image : image + 1] for x in maps]
             outputs = _detect(self.heads, self.anchors, image_maps, Geometry.of(self.backbone), count)
             found = Detections(*jax.device_get(outputs))
-            if found.objectness[-1] > 0.5 and count < MAX_PROPOSALS:
+            if self.retries and found.objectness[-1] > 0.5 and count < MAX_PROPOSALS:
                 yield from self.detect_from(image_maps, min(4 * count, MAX_PROPOSALS))
             else:
                 yield found
 
 
-def _feature_maps(stack: Sequential, x: Array, taps: tuple[int, ...], dtype: DTypeLike = np.float32) -> list[Array]:
-    outputs = stack.outputs(x)
-    return [outputs[tap].astype(dtype) for tap in taps]
-
-
 def detect(
-    heads: Heads, anchors: Array, maps: Sequence[Array], geometry: Geometry, count: int
+    heads: Heads, anchors: Array, maps: Sequence[Array], geometry: Geometry, count: int, suppress: Suppression = nms
 ) -> tuple[Array, Array, Array, Array, Array]:
     """Run both stages and class-wise NMS on one image. Gives the fields of `Detections`."""
     levels, roi_maps = feature_pyramid(heads, maps, geometry.strides)
     logits, deltas = run_rpn(heads, levels)
-    regions, objectness = select_proposals(logits[0], deltas[0], anchors.T, geometry.frame, count)
+    regions, objectness = select_proposals(logits[0], deltas[0], anchors.T, geometry.frame, count, suppress)
     features = heads.box_head(roi_features(roi_maps, regions[None], geometry.strides))
     boxes = clip_boxes(decode_boxes(BOX_DELTA_SCALE * heads.box_regression(features), regions), geometry.frame)
     probabilities = jax.nn.softmax(heads.classes(features))[:, 1:]
     class_scores = probabilities ** (1 - OBJECTNESS_WEIGHT) * objectness[:, None] ** OBJECTNESS_WEIGHT
     scores, best = jax.lax.top_k(class_scores.ravel(), min(3 * count, class_scores.size))
     region, labels = jnp.divmod(best, class_scores.shape[1])
-    kept, valid = nms(boxes[region], scores, DETECTION_NMS_IOU, count, labels)
+    kept, valid = suppress(boxes[region], scores, DETECTION_NMS_IOU, count, labels)
     return boxes[region[kept]], jnp.where(valid, scores[kept], 0), labels[kept], regions, objectness
 
 
@@ -226,5 +232,4 @@ def _upsample(x: Array, factor: int, shape: tuple[int, ...]) -> Array:
     return jnp.pad(x, [(0, wanted - side) for side, wanted in zip(x.shape, shape, strict=True)])
 
 
-feature_maps = compiled(_feature_maps, static=("taps", "dtype"))
 _detect = compiled(detect, static=("geometry", "count"))

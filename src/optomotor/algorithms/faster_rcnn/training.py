@@ -13,8 +13,9 @@ import jax
 import numpy as np
 from jaxtyping import Array, Float, UInt32
 
-from optomotor.algorithms.faster_rcnn.anchors import LEVELS, anchor_boxes, anchor_shapes, box_sides, frame_for
+from optomotor.algorithms.faster_rcnn.anchors import anchor_boxes, anchor_shapes, box_sides, frame_for
 from optomotor.algorithms.faster_rcnn.augment import make_view
+from optomotor.algorithms.faster_rcnn.backbone import COARSEST_STRIDE, complete_pyramid, drop_coarsest_stage
 from optomotor.algorithms.faster_rcnn.losses import Sampling, Targets, detection_loss
 from optomotor.algorithms.faster_rcnn.mean_ap import precision_recall
 from optomotor.algorithms.faster_rcnn.network import (
@@ -23,10 +24,9 @@ from optomotor.algorithms.faster_rcnn.network import (
     Detector,
     Geometry,
     Heads,
-    feature_maps,
     init_heads,
-    stride_of,
 )
+from optomotor.algorithms.inference import Predictor
 from optomotor.algorithms.stages import Curriculum, Metrics, Stage, TaskInfo, UpdateStep
 from optomotor.algorithms.supervised import make_standardiser
 from optomotor.compiling import compiled
@@ -36,19 +36,18 @@ from optomotor.data.pictures import ImageShape
 from optomotor.devices import shard_batch
 from optomotor.errors import BadInput
 from optomotor.machine import free_memory
-from optomotor.nets import resnet
+from optomotor.nets.backbones import sources
 from optomotor.nets.layer_spec import parse_layers
 from optomotor.nets.optimisers import Optimiser, create_train_state
 from optomotor.nets.options import FINETUNE_HELP, Finetune
 from optomotor.nets.pretrained import count_frozen_layers
-from optomotor.nets.sequential import Layer, Sequential
+from optomotor.nets.sequential import Sequential
 from optomotor.nets.train_state import TrainState
 from optomotor.settings import setting, with_defaults
 
 SCRATCH_BACKBONE = (
     "conv(16, size=4, stride=2), conv(32, size=4, stride=2), conv(32), conv(64, size=4, stride=2), conv(64)"
 )
-COARSEST_STRIDE = 32
 CACHE_BYTES = 1.4e9
 """The memory for cached feature maps and one update together. Maps that do not fit are computed each time."""
 UPDATE_BYTES = 1500
@@ -73,7 +72,7 @@ Cached = TypeVar("Cached")
 class FasterRCNN:
     """Faster R-CNN with a feature pyramid: the default for images with boxes."""
 
-    pretrained: str = setting(None, resnet.HELP)
+    pretrained: str = setting(None, sources.HELP)
     finetune: Finetune = setting(None, FINETUNE_HELP)
     layers: str = setting(None, "The backbone's layers when it starts from scratch, written as for cnn.")
     width: int = setting(64, "The number of channels in the feature pyramid (FPN).", 8, 1024)
@@ -91,10 +90,11 @@ class FasterRCNN:
         # ImageNet's features are of little use on images that are only a few cells of its last map across.
         large = max(task.found.typical[:2]) >= 128
         wanted = large and self.layers is None and not task.has_encoder
-        self = dataclasses.replace(self, pretrained=resnet.resolve_source(self.pretrained, wanted, task.has_encoder))
-        from_scratch = self.pretrained == resnet.NONE and not task.has_encoder
+        source = sources.resolve_source(self.pretrained, wanted, task.has_encoder)
+        self = dataclasses.replace(self, pretrained=sources.RESNET_18 if source == sources.ANY else source)
+        from_scratch = self.pretrained == sources.NONE and not task.has_encoder
         affordable_images = 60 * (task.minutes or 0) * TUNING_RATE
-        freeze = self.pretrained != resnet.NONE and affordable_images < TUNING_EPOCHS * task.training
+        freeze = self.pretrained != sources.NONE and affordable_images < TUNING_EPOCHS * task.training
         self = with_defaults(
             self, layers=SCRATCH_BACKBONE if from_scratch else "", finetune="none" if freeze else "all"
         )
@@ -115,28 +115,17 @@ class FasterRCNN:
         backbone, frozen = self._build_backbone(data, encoder, rng)
         trainer = DetectorTrainer(self, data, backbone, frozen, rng)
         steps = math.ceil(_usual_images(len(data.train)) / min(self.batch_size, len(data.train)))
-        return Curriculum(
-            trainer.state, [Stage("training", steps, trainer.train_step)], trainer.network, trainer.validate, 0.4
-        )
+        stages = [Stage("training", steps, trainer.train_step)]
+        return Curriculum(trainer.state, stages, trainer.network, trainer.validate, 0.4, frozen=trainer.frozen)
 
     def _build_backbone(
         self, data: Dataset, encoder: Sequential | None, rng: np.random.Generator
     ) -> tuple[Sequential, int]:
         """Add layers until the backbone has a map for each FPN level. Also gives how many layers are frozen."""
-        if (
-            encoder
-            and stride_of(encoder) == COARSEST_STRIDE
-            and np.median(box_sides(data.train).prod(1)) <= (2 * COARSEST_STRIDE) ** 2
-        ):
-            # The last stage is a quarter of the work, and its cells are too coarse to tell much of small objects.
-            encoder = encoder[: encoder.stage_ends[-2]].extend([Layer("max", 0, 3, 2, 1)], rng).as_pretrained()
+        if encoder and np.median(box_sides(data.train).prod(1)) <= (2 * COARSEST_STRIDE) ** 2:
+            encoder = drop_coarsest_stage(encoder, rng)
         stack = (encoder or make_standardiser(data.train)).extend(parse_layers(self.layers, "relu"), rng)
-        if len(stack.shapes[-1]) != 3:
-            raise BadInput("A detector's layers must keep the image's layout: no dense layer or whole-image pool.")
-        while stride_of(stack) < COARSEST_STRIDE or len(stack.stage_ends) <= LEVELS:
-            if min(stack.shapes[-1][:2]) < 2:
-                raise BadInput(f"Images of {stack.shape[0]}×{stack.shape[1]} are too small to detect in. Raise size.")
-            stack = stack.extend([Layer("conv", max(stack.shapes[-1][2], 64), 4, 2, 1, "relu")], rng)
+        stack = complete_pyramid(stack, rng)
         return stack, count_frozen_layers(encoder, self.finetune) if encoder else 0
 
 
@@ -150,8 +139,10 @@ class DetectorTrainer:
         self.data = data
         self.geometry = Geometry.of(backbone)
         anchors = anchor_boxes(anchor_shapes(data.train), self.geometry.maps, self.geometry.strides)
-        self.anchors, self.frozen = jax.device_put((anchors, backbone[:frozen]))
+        self.anchors = jax.device_put(anchors)
+        self.frozen = backbone[:frozen]
         self._frozen_taps = (*(tap for tap in self.geometry.taps if tap < frozen), frozen)
+        self._frozen_predictor = Predictor(self.frozen, int8=True, taps=self._frozen_taps)
         self._box_slots = _round_up_to_8(max(len(data.train.boxes(row).labels) for row in range(len(data.train))))
         self._cache: dict[CacheKey, object] = {}
         view_bytes = 2 * sum(math.prod(backbone.shapes[tap]) for tap in self._frozen_taps)
@@ -244,7 +235,7 @@ class DetectorTrainer:
         """Each image goes through alone, so that its feature maps never depend on the rest of a batch."""
         if not self.frozen.layers:
             return [image[None]]
-        return jax.device_get(feature_maps(self.frozen, image[None], self._frozen_taps, np.float16))
+        return self._frozen_predictor.run_taps(image[None], np.float16)
 
     def _get_or_compute(self, key: CacheKey, compute: Callable[[], Cached]) -> Cached:
         value = cast("Cached | None", self._cache.get(key)) or compute()

@@ -5,14 +5,23 @@ from collections.abc import Iterator, Sequence
 import jax
 import numpy as np
 
+from optomotor.algorithms.calibration import softmax
 from optomotor.algorithms.classifier import Classifier
+from optomotor.algorithms.inference import Predictor
 from optomotor.data.pictures import ImageInfo
-from optomotor.exports.signatures import IMAGE, Session, Signature, TensorSpec
+from optomotor.exports.signatures import IMAGE, Signature, TensorSpec
 from optomotor.jsontypes import Json
-from optomotor.tasks.images.models import ImageModel, image_spec, make_check_images
+from optomotor.nets.onnx_graph import OnnxGraph, Value
+from optomotor.nets.runtime import Session
+from optomotor.tasks.images.models import ImageModel, image_spec
+from optomotor.tasks.kind import PredictOptions
 
 
 class ClassifierModel(ImageModel[Classifier]):
+    def __init__(self, network: Classifier) -> None:
+        super().__init__(network)
+        self._logits = Predictor(network.stack)
+
     @property
     def classes(self) -> tuple[str, ...]:
         return self.network.classes
@@ -25,12 +34,16 @@ class ClassifierModel(ImageModel[Classifier]):
     def probabilities(self, images: object) -> np.ndarray:
         """In the order of `classes`."""
         pixels, _, several = self._read(images)
-        chances = self.network.probabilities(pixels)
-        return chances if several else chances[0]
+        probabilities = softmax(self._logits(pixels))
+        return probabilities if several else probabilities[0]
 
-    def answers(self, pixels: np.ndarray, headers: Sequence[ImageInfo], min_score: float) -> list[Json]:
-        chances = self.network.probabilities(pixels)
-        return [{"label": self.classes[row.argmax()], "probability": round(float(row.max()), 6)} for row in chances]
+    def answers(self, pixels: np.ndarray, headers: Sequence[ImageInfo], options: PredictOptions) -> list[Json]:
+        answers = []
+        for row in softmax(self._logits(pixels)):
+            likeliest = np.argsort(-row, kind="stable")[: options.top or 1]
+            ranking = [{"label": self.classes[k], "probability": round(float(row[k]), 6)} for k in likeliest]
+            answers.append({**ranking[0], "top": ranking} if options.top else ranking[0])
+        return answers
 
 
 def classifier_signature(classifier: Classifier) -> Signature:
@@ -44,9 +57,15 @@ def classifier_signature(classifier: Classifier) -> Signature:
         logits = stack(images)
         return [jax.nn.softmax(logits), logits.argmax(1)]
 
-    def differences(session: Session) -> Iterator[np.ndarray]:
-        images = make_check_images(classifier)
+    def record_answers(graph: OnnxGraph, activations: list[Value]) -> list[Value]:
+        logits = activations[-1]
+        return [graph.softmax(logits), Value(graph.node("ArgMax", logits.name, axis=1, keepdims=0), ())]
+
+    def differences(session: Session, images: np.ndarray) -> Iterator[np.ndarray]:
         probabilities, _ = session({IMAGE: images})
         yield np.abs(probabilities - model.probabilities(images))
 
-    return Signature("classifier", classify, [image_spec(classifier)], outputs, differences, classifier.classes)
+    signature = Signature("classifier", [image_spec(classifier)], outputs, differences, classes=classifier.classes)
+    if stack.has_user_module:
+        return signature._replace(function=classify)
+    return signature._replace(stack=stack, record=record_answers)

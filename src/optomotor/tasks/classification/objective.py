@@ -5,29 +5,36 @@ import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from PIL import Image
 
 from optomotor import registry
+from optomotor.algorithms.calibration import calibration_error, fit_logit_scale, softmax
 from optomotor.algorithms.classifier import Classifier
+from optomotor.algorithms.inference import run_network
+from optomotor.algorithms.kernel_head import LabelCheck
 from optomotor.data.dataset import Dataset, Subset
-from optomotor.data.image_set import NO_LABEL, ImageSet
+from optomotor.data.image_set import NO_LABEL, ImageSet, class_key
 from optomotor.data.notes import Note, make_notes
-from optomotor.data.pictures import as_image
 from optomotor.data.splits import SplitSettings, keep_labels
 from optomotor.errors import BadInput, suggest
 from optomotor.exports.signatures import Signature
 from optomotor.jsontypes import Json
+from optomotor.nets.runtime import Session
 from optomotor.nets.sequential import Sequential
 from optomotor.reports.drawing import make_gallery
 from optomotor.reports.figures import Figures, RunRecord, render_template
+from optomotor.tasks.classification.label_review import make_thumbnail, review_labels
 from optomotor.tasks.classification.model import ClassifierModel, classifier_signature
 from optomotor.tasks.images.figures import common_figures, encoder_galleries
-from optomotor.tasks.images.objective import Objective, describe_mean
+from optomotor.tasks.images.models import run_file
+from optomotor.tasks.images.objective import Objective, Review, describe_mean
 from optomotor.training.config import Config
 from optomotor.training.folder import Arrays, read_json
 
 MOST_CLASSES = 30
 """That the confusion matrix shows."""
+FEWEST_TO_CALIBRATE = 20
+LEAST_AGREEMENT = 0.98
+"""The share of images that must keep their class for a file to compute in 8 bits."""
 
 
 class ClassificationObjective(Objective[Classifier, np.ndarray]):
@@ -36,6 +43,14 @@ class ClassificationObjective(Objective[Classifier, np.ndarray]):
             raise BadInput(
                 f"{config.task} has only one class, '{images.classes[0]}'. Give a folder for each of two or more, "
                 f"or learn features without labels: --algo {registry.WITHOUT_LABELS}."
+            )
+
+    def require_fitting_start(self, network: Classifier, images: ImageSet, source: str) -> None:
+        present = {class_key(name).casefold() for name in images.classes}
+        if absent := [name for name in network.classes if class_key(name).casefold() not in present]:
+            raise BadInput(
+                f"{source} knows the class '{absent[0]}', and would forget it, as these images have none. Give the old "
+                "images with the new ones, or learn other classes from its features with --encoder."
             )
 
     def prepare_labels(self, data: Dataset, splitting: SplitSettings, seed: int) -> tuple[Dataset, Sequence[Note]]:
@@ -60,11 +75,29 @@ class ClassificationObjective(Objective[Classifier, np.ndarray]):
     def score_noise(self, score: float, count: int) -> float:
         return 0.5 * math.sqrt(score * (1 - score) / count)
 
+    def calibrate(self, network: Classifier, validation: Subset) -> Classifier:
+        """A kernel head is calibrated as it is fitted."""
+        if network.stack.layers[-1].kind != "dense" or len(validation) < FEWEST_TO_CALIBRATE:
+            return network
+        factor, _ = fit_logit_scale(run_network(network.stack, validation), validation.labels)
+        scaled = {name: factor * np.asarray(weight) for name, weight in network.stack.weights[-1].items()}
+        return dataclasses.replace(network, stack=network.stack.with_layer(-1, scaled))
+
     def score(self, network: Classifier, images: Subset) -> tuple[Json, np.ndarray]:
-        probabilities = network.probabilities(images)
-        right = probabilities.argmax(1) == images.labels
-        per_class = {network.classes[k]: float(right[images.labels == k].mean()) for k in np.unique(images.labels)}
-        return {**describe_mean(right), "per_class": per_class}, probabilities
+        probabilities = softmax(run_network(network.stack, images))
+        guesses, labels = probabilities.argmax(1), images.labels
+        right = guesses == labels
+        precision, recall = {}, {}
+        for label in np.unique(labels):
+            name = network.classes[label]
+            precision[name] = float(right[guesses == label].mean()) if label in guesses else None
+            recall[name] = float(right[labels == label].mean())
+        by_class = {"per_class": recall, "precision": precision, "recall": recall}
+        error = calibration_error(probabilities, labels)
+        return {**describe_mean(right), **by_class, "calibration_error": error}, probabilities
+
+    def review_labels(self, network: Classifier, train: Subset, left_out: LabelCheck | None) -> Review:
+        return review_labels(network, train.labelled, left_out)
 
     def describe_training(self, data: Dataset, score: float | None) -> Json:
         result: Json = {}
@@ -85,24 +118,37 @@ class ClassificationObjective(Objective[Classifier, np.ndarray]):
 
     def figures(self, run: RunRecord) -> Figures:
         exhibits = read_json(run.folder.exhibits) or {}
-        figures = common_figures(run, exhibits, per_class="accuracy")
+        has_precision = bool(run.result and "precision" in run.result)
+        figures = common_figures(run, exhibits, per_class="" if has_precision else "accuracy")
         if "confusion" not in exhibits:
             return figures
         confusion = render_template(__package__, "confusion.html", table=exhibits["confusion"])
-        return dataclasses.replace(figures, details=confusion + figures.details)
+        classes = render_template(__package__, "classes.html", result=run.result) if has_precision else ""
+        return dataclasses.replace(figures, details=confusion + classes + figures.details)
 
     def header(self, network: Classifier) -> Json:
-        return {"kind": "classifier", "classes": network.classes}
+        return {"kind": "classifier", "classes": network.classes, "keeps_aspect": network.keeps_aspect}
 
     def restore(self, stacks: Mapping[str, Sequential], arrays: Arrays, header: Json) -> Classifier | None:
         classes = tuple(map(str, header["classes"]))
-        return Classifier(stacks["stack"], classes) if stacks["stack"].shapes[-1] == (len(classes),) else None
+        if stacks["stack"].shapes[-1] != (len(classes),):
+            return None
+        return Classifier(stacks["stack"], classes, bool(header.get("keeps_aspect")))
 
     def make_model(self, network: Classifier) -> ClassifierModel:
         return ClassifierModel(network)
 
     def signature(self, network: Classifier) -> Signature:
         return classifier_signature(network)
+
+    def score_file(self, network: Classifier, session: Session, images: Subset) -> float:
+        _, guesses = run_file(session, images)
+        return float(np.mean(guesses == images.labels))
+
+    def keeps_answers(self, network: Classifier, session: Session, quantised: Session, images: Subset) -> bool:
+        """On a few hundred images, agreement is a less noisy test than accuracy."""
+        _, guesses = run_file(session, images)
+        return self.score_file(network, quantised, dataclasses.replace(images, labels=guesses)) >= LEAST_AGREEMENT
 
 
 def _confusion(classes: tuple[str, ...], labels: np.ndarray, guesses: np.ndarray) -> Json:
@@ -118,8 +164,6 @@ def _mistakes(classes: tuple[str, ...], test: Subset, chances: np.ndarray) -> Js
     wrong, items = np.flatnonzero(chances.argmax(1) != test.labels), []
     for row in wrong[np.argsort(chances[wrong, test.labels[wrong]], kind="stable")[:24]]:
         verdict = f"{classes[test.labels[row]]}, taken for {classes[chances[row].argmax()]} ({chances[row].max():.0%})"
-        image = as_image(test[row])
-        small = image.resize((128, max(1, 128 * image.height // image.width)), Image.Resampling.BICUBIC)
-        items.append((small, f"{verdict}\n{test.name(row)}"))
+        items.append((make_thumbnail(test[row]), f"{verdict}\n{test.name(row)}"))
     caption = "The test images whose true class it thought least likely. Some may be wrongly labelled."
     return make_gallery("The worst mistakes", caption if items else "It made none on the test images.", "small", items)

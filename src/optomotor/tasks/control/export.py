@@ -9,9 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from optomotor.errors import BadInput
-from optomotor.exports.signatures import NOISE, Session, Signature, TensorSpec
+from optomotor.exports.signatures import NOISE, Signature, TensorSpec
 from optomotor.nets.distributions import Greedy
 from optomotor.nets.policy import AnyPolicy, Policy
+from optomotor.nets.runtime import Session
 from optomotor.nets.table import Table
 from optomotor.spaces import Leaf
 from optomotor.tasks.policies.model import Model
@@ -35,10 +36,10 @@ def policy_signature(policy: AnyPolicy) -> Signature:
     bounds = f" From {list(actions.low)} to {list(actions.high)}." if actions.continuous else ""
     return Signature(
         "policy" if isinstance(policy, Policy) else "table",
-        functools.partial(_act, jax.tree.map(np.asarray, policy)),
         inputs,
         [TensorSpec("action", actions.dtype, actions.shape, f"{which}, as the environment takes it.{bounds}")],
         functools.partial(_differences, Model(policy), inputs),
+        function=functools.partial(_act, jax.tree.map(np.asarray, policy)),
         draws=None if policy.deterministic else "normal" if actions.continuous else "uniform",
     )
 

@@ -1,5 +1,6 @@
 """The kind of task for images with boxes."""
 
+import collections
 import functools
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
@@ -37,6 +38,13 @@ class Detection(ImageKind):
         from optomotor.tasks.detection.outputs import predict_boxes
 
         return predict_boxes(run, self.objective.make_model(network), files, options)
+
+    def table_columns(self, network: "ImageNetwork", top: int | None) -> list[str]:
+        return ["count", *(f"count_{name}" for name in self.objective.classes(network) or ())]
+
+    def table_row(self, network: "ImageNetwork", line: Json) -> list[object]:
+        counts = collections.Counter(box["label"] for box in line["boxes"])
+        return [counts.total(), *(counts[name] for name in self.objective.classes(network) or ())]
 
     def describe_prediction(self, line: Json) -> str:
         boxes = [f"{b['label']} {b['score']:.2f} at {','.join(f'{x:.0f}' for x in b['box'])}" for b in line["boxes"]]

@@ -1,5 +1,6 @@
 """A trained detector: in Python, and as an ONNX file."""
 
+import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -8,11 +9,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from optomotor.algorithms.faster_rcnn.boxes import cluster_nms
 from optomotor.algorithms.faster_rcnn.network import MAX_PROPOSALS, Detector, Geometry, detect
 from optomotor.data.pictures import ImageInfo, fitted_size
-from optomotor.exports.signatures import IMAGE, Session, Signature, TensorSpec
+from optomotor.exports.signatures import IMAGE, Signature, TensorSpec
 from optomotor.jsontypes import Json
-from optomotor.tasks.images.models import ImageModel, image_spec, make_check_images
+from optomotor.nets.runtime import Session
+from optomotor.tasks.images.models import ImageModel, image_spec
+from optomotor.tasks.kind import PredictOptions
 
 SURE = 0.5
 """The lowest score of a box that is shown by default."""
@@ -20,7 +24,9 @@ CHECKED_BOXES = 5
 
 
 class DetectorModel(ImageModel[Detector]):
-    keeps_aspect = True
+    def __init__(self, network: Detector) -> None:
+        super().__init__(network)
+        self._map_predictor = network.make_map_predictor()
 
     @property
     def classes(self) -> tuple[str, ...]:
@@ -29,12 +35,13 @@ class DetectorModel(ImageModel[Detector]):
     def predict(self, images: object, min_score: float = SURE) -> Any:
         """A list of {"label", "score", "box"}, the surest first. A box is x0, y0, x1, y1 in the upright image."""
         pixels, headers, several = self._read(images)
-        boxes = [answer["boxes"] for answer in self.answers(pixels, headers, min_score)]
+        boxes = [answer["boxes"] for answer in self.answers(pixels, headers, PredictOptions(min_score))]
         return boxes if several else boxes[0]
 
-    def answers(self, pixels: np.ndarray, headers: Sequence[ImageInfo], min_score: float) -> list[Json]:
+    def answers(self, pixels: np.ndarray, headers: Sequence[ImageInfo], options: PredictOptions) -> list[Json]:
+        min_score = SURE if options.min_score is None else options.min_score
         answers = []
-        for found, header in zip(self.network.detect_in(pixels), headers, strict=True):
+        for found, header in zip(self.network.detect_in(pixels, self._map_predictor), headers, strict=True):
             size = np.tile([header.width, header.height], 2)
             corners = (found.boxes * size / np.tile(fitted_size(header, self.network.frame), 2)).clip(0, size).round(2)
             shown = (found.scores >= min_score) & (found.scores > 0) & (corners[:, 2:] > corners[:, :2]).all(1)
@@ -46,26 +53,37 @@ class DetectorModel(ImageModel[Detector]):
 
 
 def detector_signature(detector: Detector) -> Signature:
-    corners = "x0, y0, x1, y1 in the image's pixels, after suppression."
-    scores = "Falling, then 0 for rows that hold no box. 0.5 is a good cut."
-    outputs = [
-        TensorSpec("boxes", "float32", (MAX_PROPOSALS, 4), corners, boxes=True),
-        TensorSpec("scores", "float32", (MAX_PROPOSALS,), scores),
-        TensorSpec("labels", "int64", (MAX_PROPOSALS,), "Each box's place in classes."),
-    ]
-    return Signature(
+    detector = jax.tree.map(np.asarray, detector)
+    taps = Geometry.of(detector.backbone).taps
+    signature = Signature(
         "detector",
-        functools.partial(_detect_in_one, jax.tree.map(np.asarray, detector)),
-        [image_spec(detector)._replace(resize="pad")],
-        outputs,
+        [image_spec(detector)],
+        _describe_outputs(MAX_PROPOSALS),
         functools.partial(_differences, DetectorModel(detector)),
-        detector.classes,
+        function=functools.partial(_detect_with_retries, detector),
+        stack=detector.backbone,
+        record=lambda graph, activations: [activations[tap] for tap in taps],
+        classes=detector.classes,
         batched=False,  # NMS is a loop over one image's boxes.
     )
+    portable = signature._replace(
+        outputs=_describe_outputs(detector.proposals),
+        differences=functools.partial(_differences, DetectorModel(dataclasses.replace(detector, retries=False))),
+        function=functools.partial(_detect_without_loops, detector),
+        batched=True,
+    )
+    return signature._replace(portable=portable)
 
 
-def _differences(model: DetectorModel, session: Session) -> Iterator[np.ndarray]:
-    images = make_check_images(model.network)
+def _describe_outputs(rows: int) -> list[TensorSpec]:
+    return [
+        TensorSpec("boxes", "float32", (rows, 4), "x0, y0, x1, y1 in the image's pixels, after NMS.", boxes=True),
+        TensorSpec("scores", "float32", (rows,), "Falling, then 0 for rows that hold no box. 0.5 is a good cut."),
+        TensorSpec("labels", "int64", (rows,), "Each box's place in classes."),
+    ]
+
+
+def _differences(model: DetectorModel, session: Session, images: np.ndarray) -> Iterator[np.ndarray]:
     side = max(images.shape[1:3])
     for predicted, boxes, scores, labels in zip(model.predict(images, 0), *session({IMAGE: images}), strict=True):
         for each in predicted[:CHECKED_BOXES]:
@@ -74,11 +92,18 @@ def _differences(model: DetectorModel, session: Session) -> Iterator[np.ndarray]
         yield abs(scores[0] - (predicted[0]["score"] if predicted else 0))
 
 
-def _detect_in_one(model: Detector, image: jax.Array) -> list[jax.Array]:
-    """Where even the last proposal looks like an object, it looks again with more."""
-    geometry, outputs = Geometry.of(model.backbone), model.backbone.outputs(image[None])
+def _detect_without_loops(model: Detector, *maps: jax.Array) -> list[jax.Array]:
+    """It takes the backbone's maps for a batch of one image."""
+    geometry = Geometry.of(model.backbone)
+    *found, _, _ = detect(model.heads, jnp.asarray(model.anchors), maps, geometry, model.proposals, cluster_nms)
+    return [each[None] for each in found]
 
-    anchors, maps = jnp.asarray(model.anchors), [outputs[tap] for tap in geometry.taps]
+
+def _detect_with_retries(model: Detector, *image_maps: jax.Array) -> list[jax.Array]:
+    """It takes the backbone's maps for one image. Where even the last proposal looks like an object, it takes more."""
+    geometry = Geometry.of(model.backbone)
+    anchors = jnp.asarray(model.anchors)
+    maps = [each[None] for each in image_maps]
 
     def look(count: int) -> list[jax.Array]:
         *found, _, objectness = detect(model.heads, anchors, maps, geometry, count)

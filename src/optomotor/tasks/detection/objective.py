@@ -11,15 +11,19 @@ from optomotor.algorithms.faster_rcnn.mean_ap import precision_recall
 from optomotor.algorithms.faster_rcnn.network import MAX_PROPOSALS, Detections, Detector, Heads
 from optomotor.data.dataset import Dataset, Subset
 from optomotor.data.image_set import ImageSet
+from optomotor.data.pictures import ImageShape
 from optomotor.errors import BadInput
 from optomotor.exports.signatures import Signature
 from optomotor.jsontypes import Json
+from optomotor.nets.pretrained import cut_to_feature_maps
+from optomotor.nets.runtime import Session
 from optomotor.nets.sequential import Sequential
 from optomotor.reports.drawing import colour
 from optomotor.reports.figures import Chart, Figures, RunRecord, Stat
 from optomotor.tasks.detection.figures import scene_galleries
 from optomotor.tasks.detection.model import DetectorModel, detector_signature
 from optomotor.tasks.images.figures import common_figures
+from optomotor.tasks.images.models import run_file
 from optomotor.tasks.images.objective import Objective
 from optomotor.training.config import Config
 from optomotor.training.folder import Arrays, read_json
@@ -35,12 +39,12 @@ class Outputs(NamedTuple):
 class DetectionObjective(Objective[Detector, Outputs]):
     seconds_per_image = 0.02
 
-    def adapt_encoder(self, encoder: Sequential, source: str | None) -> Sequential:
+    def adapt_encoder(self, encoder: Sequential, frame: ImageShape, source: str | None) -> Sequential:
         if str(source).startswith("python:"):
             raise BadInput(
                 "A detector reads several of its backbone's layers, so its encoder must be a run, not a module."
             )
-        backbone = encoder[: encoder.stage_ends[-1]]
+        backbone = cut_to_feature_maps(encoder, frame)
         if not backbone.weighted:
             raise BadInput(f"A detector needs a convolutional encoder, and {source} has only dense layers.")
         return backbone
@@ -109,3 +113,9 @@ class DetectionObjective(Objective[Detector, Outputs]):
 
     def signature(self, network: Detector) -> Signature:
         return detector_signature(network)
+
+    def score_file(self, network: Detector, session: Session, images: Subset) -> float:
+        found = zip(*run_file(session, images), strict=True)
+        detections = [Detections(boxes, scores, labels, boxes[:0], scores[:0]) for boxes, scores, labels in found]
+        truth = [images.boxes(row) for row in range(len(images))]
+        return precision_recall(detections, truth, len(network.classes)).map50

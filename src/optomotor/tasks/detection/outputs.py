@@ -29,7 +29,7 @@ def predict_boxes(
     min_score, detector = options.min_score, model.network
     if min_score is None:
         min_score = 0.01 if options.coco else SURE  # COCO ranks the boxes itself, and unsure ones only raise its score.
-    predictions = predict_files(model, files, min_score, keep_pictures=bool(options.out))
+    predictions = predict_files(model, files, options._replace(min_score=min_score))
     if options.coco:
         predictions = write_coco(predictions, detector.classes, read_json(run.splits) or {}, options.coco)
     if options.out:
@@ -45,6 +45,7 @@ def write_pictures(
     from optomotor.reports.video import video_writer
 
     add: Callable[[np.ndarray], None]
+    source = None
     with contextlib.ExitStack() as films:
         for prediction in predictions:
             if prediction.picture is not None:
@@ -53,7 +54,9 @@ def write_pictures(
                     for b in prediction.line["boxes"]
                 ]
                 picture = draw_boxes(load_upright(prediction.picture, 3, pixel_range), boxes)
-                if not prediction.line.get("frame"):
+                frame = prediction.line.get("frame", 0)
+                if not frame or prediction.line["file"] != source:  # A camera's first frames may have been dropped.
+                    source = prediction.line["file"]
                     films.close()
                     path = _unused(out, Path(prediction.line["file"]).stem, ".mp4" if prediction.rate else ".jpg")
                     add = (

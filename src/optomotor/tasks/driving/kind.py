@@ -98,6 +98,9 @@ class Driving(StoredDataKind["Driver"]):
 
         return predict_lines(run, self.make_model(network), files, options)
 
+    def table_columns(self, network: "Driver", top: int | None) -> list[str]:
+        return ["curvature"]
+
     def watch(self, request: ModelRequest, path: Path) -> None:
         with self._open_model(request, request.seed) as (config, driver, track, _):
             from optomotor.tasks.driving.videos import write_policy_video

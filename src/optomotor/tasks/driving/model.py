@@ -13,13 +13,15 @@ from optomotor.compiling import compiled
 from optomotor.data.drives.camera import Camera
 from optomotor.data.pictures import ImageInfo, Picture, UnreadableImage, as_pictures, load_upright, read_info
 from optomotor.errors import BadInput
-from optomotor.exports.signatures import IMAGE, Session, Signature, TensorSpec, make_up_images
+from optomotor.exports.signatures import IMAGE, Signature, TensorSpec, make_up_images
 from optomotor.jsontypes import Json
 from optomotor.nets.policy import AnyPolicy, Policy
+from optomotor.nets.runtime import Session
 from optomotor.spaces import lists_to_tuples
 from optomotor.tasks.driving.simulator.lane import Steering
 from optomotor.tasks.driving.simulator.sampling import Sampler
 from optomotor.tasks.driving.simulator.window import Window, normalise_contrast
+from optomotor.tasks.kind import PredictOptions
 
 
 class Driver(eqx.Module):
@@ -81,7 +83,7 @@ class DriverModel:
         pixels = np.asarray(picture if is_plain else load_upright(picture))
         return self.driver.sampler(*pixels.shape[:2])(pixels[None])[0], read_info(pixels)
 
-    def answers(self, pixels: np.ndarray, headers: Sequence[ImageInfo], min_score: float) -> list[Json]:
+    def answers(self, pixels: np.ndarray, headers: Sequence[ImageInfo], options: PredictOptions) -> list[Json]:
         padded = np.resize(pixels, (self.batch, *pixels.shape[1:]))
         return [{"curvature": round(x, 7)} for x in _curvatures(self.driver, padded).tolist()[: len(pixels)]]
 
@@ -101,7 +103,7 @@ def driver_signature(driver: Driver) -> Signature:
         (from_file,) = session({IMAGE: frames})
         yield np.abs(from_file[:, 0] - model.predict(frames)) / (2 * driver.steering.sharpest)
 
-    return Signature("driver", steer, [frame], [TensorSpec("action", "float32", (1,), about)], differences)
+    return Signature("driver", [frame], [TensorSpec("action", "float32", (1,), about)], differences, function=steer)
 
 
 @functools.lru_cache(16)

@@ -49,7 +49,7 @@ class Selection:
     def dataset(self, store: np.ndarray) -> Dataset:
         members = (self.ids[self.records[0].splits == split] for split in Split)
         train, validation, test = (Subset(self.found, store, ids, self.found.labels[ids]) for ids in members)
-        return Dataset(train, validation, test, self.found.classes)
+        return Dataset(train, validation, test, self.found.classes, self.records[0].keep_shape)
 
     def checksum(self, thumbnails: np.ndarray) -> int:
         """Of the pixels and the labels, so that a resume can tell whether they have changed."""
@@ -75,15 +75,28 @@ def select(
     upstream: Sequence[Fingerprints] | None,
     asked: splits.SplitSettings,
     seed: int,
+    keep_splits: bool,
 ) -> Selection:
-    """For a new run. `upstream` is what its encoder has seen, or None if that is unknown."""
+    """For a new run. `upstream` is what its encoder has seen, or None if that is unknown.
+
+    With `keep_splits`, an image that the first of those runs used stays in the split that it had there.
+    """
     found, every = pixels.found, np.arange(len(pixels.found.names))
     store, thumbnails = pixels.read(every, frame, keep_shape, found.pixel_range)
     latest = pixels.latest_splits(upstream or (), every)
     latest[list(pixels.skipped)] = splits.UNUSED
-    given, left_out = splits.make_splits(found, store, thumbnails, latest, asked, seed)
+    former = None
+    if keep_splits and upstream:
+        matches = upstream[0].match(pixels.thumbnails_like(upstream[0], every))
+        former = np.where(matches == NO_MATCH, splits.UNUSED, upstream[0].splits[matches])
+    given, left_out = splits.make_splits(found, store, thumbnails, latest, asked, seed, former)
     ids = np.concatenate([np.flatnonzero(given == split) for split in Split])
     notes = [*found.notes, *unread_notes(found), *left_out]
+    if keep_splits and upstream and (absent := len(upstream[0].splits) - len(set(matches) - {NO_MATCH})):
+        text = (
+            f"Images of the run that this one starts from that are not in this set, and may be forgotten: {absent:,}."
+        )
+        notes.append(Note("absent", absent, text))
     if upstream is None:
         text = "The encoder's own images are gone, and its run is from before fingerprints: no overlap was sought."
         notes.append(Note("unchecked_encoder", 1, text))

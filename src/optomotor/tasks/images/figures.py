@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from optomotor.algorithms.faster_rcnn.network import feature_maps
+from optomotor.algorithms.inference import Predictor
 from optomotor.data.pictures import as_array, as_image
 from optomotor.jsontypes import Json
+from optomotor.nets.pretrained import cut_to_feature_maps
 from optomotor.nets.sequential import Sequential
 from optomotor.reports.drawing import make_gallery, normalise_signed_tiles, tile_images
 from optomotor.reports.figures import Chart, Figures, RunRecord, Stat, render_template
@@ -61,9 +62,10 @@ def _filters(encoder: Sequential) -> Iterator[Json]:
 
 
 def _feature_maps(encoder: Sequential, image: np.ndarray) -> Iterator[Json]:
+    encoder = cut_to_feature_maps(encoder, encoder.shape) if encoder.is_transformer else encoder
     if taps := tuple(end for end in encoder.stage_ends if encoder.weighted and end > encoder.weighted[0]):
         items = []
-        for maps in map(np.asarray, feature_maps(encoder, image, taps)):
+        for maps in Predictor(encoder[: taps[-1]], taps=taps).run_taps(image):
             tiles = np.moveaxis(maps, 3, 0)[:15, 0, ..., None]
             tiles = (tiles - tiles.min((1, 2), keepdims=True)) / (np.ptp(tiles, (1, 2), keepdims=True) + 1e-12)
             seen = as_array(as_image(image[0]).convert("L").resize(tiles.shape[2:0:-1])) / 255

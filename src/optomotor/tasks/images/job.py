@@ -1,14 +1,16 @@
 """An algorithm's stages at work on a set of images: what the loop advances, checks and saves."""
 
 import dataclasses
+import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 import jax
 import numpy as np
 from jaxtyping import ArrayLike
 
 from optomotor import trees
+from optomotor.algorithms.backbone_choice import float_speed
 from optomotor.algorithms.stages import Curriculum, ImageNetwork, Stage, UpdateStep
 from optomotor.data.dataset import Dataset
 from optomotor.jsontypes import Json
@@ -22,6 +24,8 @@ GROWTH = 3
 """Toward a target, each cycle of the learning rate is this many times as long as the one before."""
 REPORT_SECONDS = 2.5
 PRODUCTS_A_SECOND = 4.5e10
+VERDICT_SHARE = 0.5
+"""Under --minutes, fine-tuning stops if it is still behind the first stage's model after this share of it."""
 WHOLE = 1 - 1e-9
 
 
@@ -42,6 +46,8 @@ class Record:
     stages: list[Json] = dataclasses.field(default_factory=list)
     """Each that has ended, with its validation score."""
     exact: bool = True
+    is_futile: bool = False
+    """The last stage has stopped gaining, so a budget in minutes ends early."""
 
 
 class ImageJob(Job):
@@ -55,6 +61,7 @@ class ImageJob(Job):
         self._best = self.network
         self._sign = -1 if objective.kind.lower_is_better else 1
         self._products = self._best.encoder.products
+        self._is_timed = False
 
     @property
     def steps(self) -> int:
@@ -80,10 +87,20 @@ class ImageJob(Job):
 
     @property
     def complete(self) -> bool:
-        return self.steps >= sum(stage.steps for stage in self.curriculum.stages) == len(self.curriculum.stages)
+        stages, record = self.curriculum.stages, self.record
+        if self._is_timed and record.stage == len(stages) - 1:
+            longest = self._stage.longest or math.inf
+            if record.is_futile or self.steps - record.began_steps >= longest:
+                return True
+        return self.steps >= sum(stage.steps for stage in stages) == len(stages)
+
+    def prepare(self) -> Iterator[float]:
+        stage = self.curriculum.stages[min(self.record.stage, len(self.curriculum.stages) - 1)]
+        return stage.prepare() if stage.prepare else iter(())
 
     def advance(self, progress: float, config: Config) -> Mapping[str, ArrayLike]:
         record = self.record
+        self._is_timed = bool(config.minutes) and config.target is None
         if record.stage == len(self.curriculum.stages):
             self._another_cycle(progress)
         # A stage's first update may compile and fill caches, so by the clock the stage begins after it.
@@ -128,13 +145,16 @@ class ImageJob(Job):
             return None if score is None else (score, False)
         # Within a cycle there are many checks, and one of them would be lucky.
         met = target is not None and self._sign * (score - target) >= (0 if ended else 3 * self._score_noise(score))
-        if met or record.best_score is None or self._sign * (score - record.best_score) >= 0:
+        lead = math.inf if record.best_score is None else self._sign * (score - record.best_score)
+        if met or (lead > self._score_noise(score) if self._first_stage_stands else lead >= 0):
             self._best, record.best_score, record.best_steps = self.network, score, self.steps
+        record.is_futile = self._first_stage_stands and not ended and share >= VERDICT_SHARE and lead < 0
         return score, met
 
     def closing_seconds(self, step_seconds: float, budget_seconds: float) -> float:
-        images = len(self.data.test) + (len(self.data.validation) if self._products < 1e8 else 0)
-        each = self._products / PRODUCTS_A_SECOND + self.objective.seconds_per_image
+        is_calibrated = self._products < 1e8 or self.curriculum.prefers_first_stage
+        images = len(self.data.test) + (len(self.data.validation) if is_calibrated else 0)
+        each = self._products / self._scoring_speed + self.objective.seconds_per_image
         return REPORT_SECONDS + images * each + self._products / 4e9 + 0.01 * budget_seconds
 
     def choose_model(self) -> tuple[ImageNetwork, int]:
@@ -142,26 +162,45 @@ class ImageJob(Job):
         best, last = self.record.best_score, self.record.latest_score
         if best is None or last is None:
             return self.network, self.steps
-        if self._sign * (best - last) > self._score_noise(best):
+        if self._first_stage_stands or self._sign * (best - last) > self._score_noise(best):
             return self._best, self.record.best_steps
         return self.network, self.steps
 
     def save(self) -> tuple[Arrays, Json]:
         header = {"record": dataclasses.asdict(self.record), "checksum": self._checksum}
-        return trees.to_arrays({"learner": self.state, "best": self._best}), header
+        arrays = trees.to_arrays({"learner": self.state, "best": self._best})
+        frozen = self._frozen_arrays(self._best)
+        return {name: array for name, array in arrays.items() if name.removeprefix("best.") not in frozen}, header
 
     def restore(self, arrays: Arrays, header: Json) -> None:
         self.record = Record(**header["record"])
         self.record.exact &= header.get("checksum", self._checksum) == self._checksum
         self.state = jax.device_put(trees.from_arrays(self.state, trees.strip_prefix("learner", arrays)))
-        self._best = trees.from_arrays(self._best, trees.strip_prefix("best", arrays))
+        template = self._best if self.record.best_steps <= 1 else self.network  # A first stage may have another head.
+        self._best = trees.from_arrays(template, self._frozen_arrays(template) | trees.strip_prefix("best", arrays))
 
     def save_model(self, folder: RunFolder) -> None:
         save_network(folder.model, self.objective, self.network)
 
+    @functools.cached_property
+    def _scoring_speed(self) -> float:
+        """In multiplications a second. A large frozen backbone runs in onnxruntime, whose speed can be measured."""
+        if not self.curriculum.prefers_first_stage:
+            return PRODUCTS_A_SECOND
+        return float_speed(self._best.encoder, timed=True)
+
     @property
     def _stage(self) -> Stage:
         return self.curriculum.stages[self.record.stage]
+
+    @property
+    def _first_stage_stands(self) -> bool:
+        return self.curriculum.prefers_first_stage and self.record.best_steps == 1
+
+    def _frozen_arrays(self, network: ImageNetwork) -> Arrays:
+        """Name those of the network's arrays that belong to the frozen layers."""
+        frozen = set(map(id, jax.tree.leaves(self.curriculum.frozen)))
+        return {trees.path_name(path): leaf for path, leaf in jax.tree.leaves_with_path(network) if id(leaf) in frozen}
 
     def _score_noise(self, score: float) -> float:
         return self.objective.score_noise(score, len(self.data.validation))
@@ -171,6 +210,8 @@ class ImageJob(Job):
         record, began = self.record, self.record.began_progress or 0.0
         part = self._stage.steps / sum(stage.steps for stage in self.curriculum.stages[record.stage :])
         by_budget = 1.0 if progress >= 1 else (progress - began) / ((1 - began) * part)
+        if self._is_timed and self._stage.longest:
+            return max(by_budget, (self.steps - record.began_steps) / self._stage.longest)
         if target is None or not record.length:
             return by_budget
         return max(by_budget, (self.steps - record.began_steps) / (record.length * self._stage.steps))

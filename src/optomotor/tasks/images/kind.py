@@ -25,7 +25,7 @@ from optomotor.training.folder import Arrays, RunFolder
 
 if TYPE_CHECKING:
     from optomotor.algorithms.stages import ImageNetwork
-    from optomotor.exports.signatures import Signature
+    from optomotor.exports.signatures import Examples, Signature
     from optomotor.nets.sequential import Sequential
     from optomotor.tasks.images.objective import AnyObjective
     from optomotor.training.plan import Plan
@@ -129,6 +129,17 @@ class ImageKind(StoredDataKind["ImageNetwork"]):
 
     def signature(self, network: "ImageNetwork") -> "Signature":
         return self.objective.signature(network)
+
+    def export_examples(self, request: ModelRequest, network: "ImageNetwork", required: bool) -> "Examples | None":
+        from optomotor.tasks.images.examples import RunExamples
+
+        try:
+            images = (request.task or self.saved_task(request.config, request.folder)).read(read_images)
+            return RunExamples(self.objective, network, images, request.folder)
+        except BadInput:
+            if required or request.task:
+                raise
+            return None  # A run that was copied to another machine is checked on made-up images alone.
 
     def figures(self, run: RunRecord) -> Figures:
         return self.objective.figures(run)

@@ -2,40 +2,41 @@
 
 import abc
 from collections.abc import Sequence
-from typing import ClassVar, Generic, TypeVar
+from typing import Generic, TypeVar
 
-import jax
 import numpy as np
 
-from optomotor.algorithms.inference import batch_size_for, run_network
+from optomotor.algorithms.inference import Predictor, batch_size_for
 from optomotor.algorithms.stages import ImageNetwork
-from optomotor.data.pictures import ImageInfo, Picture, UnreadableImage, as_pictures, load_resized
+from optomotor.data.dataset import Subset
+from optomotor.data.pictures import PADDING, ImageInfo, Picture, UnreadableImage, as_pictures, load_resized
 from optomotor.errors import BadInput
-from optomotor.exports.signatures import IMAGE, TensorSpec, make_up_images
+from optomotor.exports.signatures import IMAGE, TensorSpec
 from optomotor.jsontypes import Json
 from optomotor.machine import parallel_map
+from optomotor.nets.runtime import Session
+from optomotor.tasks.kind import PredictOptions
 
 Network = TypeVar("Network", bound=ImageNetwork)
 
 
 class ImageModel(abc.ABC, Generic[Network]):
-    keeps_aspect: ClassVar[bool] = False
-
     def __init__(self, network: Network) -> None:
-        self.network: Network = jax.device_put(network)
+        self.network: Network = network
+        self._encoder = Predictor(network.encoder)
         self.batch = max(batch_size_for(network.encoder), 16)
 
     def encode(self, images: object) -> np.ndarray:
         """The features that the network's last layers work from, as one vector for each image."""
         pixels, _, several = self._read(images)
-        codes = run_network(self.network.encoder, pixels).reshape(len(pixels), -1)
+        codes = self._encoder(pixels).reshape(len(pixels), -1)
         return codes if several else codes[0]
 
     def framed(self, picture: Picture) -> tuple[np.ndarray, ImageInfo]:
-        return load_resized(picture, self.network.frame, self.keeps_aspect, self.network.pixel_range)
+        return load_resized(picture, self.network.frame, self.network.keeps_aspect, self.network.pixel_range)
 
     @abc.abstractmethod
-    def answers(self, pixels: np.ndarray, headers: Sequence[ImageInfo], min_score: float) -> list[Json]:
+    def answers(self, pixels: np.ndarray, headers: Sequence[ImageInfo], options: PredictOptions) -> list[Json]:
         """For framed images, what the `predict` verb says of each."""
 
     def _read(self, images: object) -> tuple[np.ndarray, Sequence[ImageInfo], bool]:
@@ -57,13 +58,19 @@ def image_spec(network: ImageNetwork) -> TensorSpec:
     """Describe the ONNX file's input."""
     height, width, channels = network.frame
     colours = "RGB" if channels == 3 else "Grey"
-    about = f"{colours} bytes, NHWC, upright, of any size. The network works at {width}×{height}."
+    about = f"{colours} bytes, NHWC, upright. The network works at {width}×{height}. "
+    if network.keeps_aspect:
+        about += f"An image keeps its shape in the top left corner, and the rest is filled with {PADDING}."
+    else:
+        about += "An image is stretched to that size."
     if network.pixel_range:
         about += " Scale the sensor's values first, so that {:g} is 0 and {:g} is 255.".format(*network.pixel_range)
-    return TensorSpec(IMAGE, "uint8", (height, width, channels), about, resize="stretch")
+    return TensorSpec(
+        IMAGE, "uint8", (height, width, channels), about, resize="pad" if network.keeps_aspect else "stretch"
+    )
 
 
-def make_check_images(network: ImageNetwork) -> np.ndarray:
-    """At twice the network's size the ONNX file's own resizing is checked, and it rounds as Pillow's does."""
-    height, width, channels = network.frame
-    return make_up_images((2 * height, 2 * width, channels))
+def run_file(session: Session, images: Subset) -> list[np.ndarray]:
+    """Give each output of an ONNX file, for all of the images."""
+    batches = [session({IMAGE: images[start : start + 4]}) for start in range(0, len(images), 4)]
+    return [np.concatenate(parts) for parts in zip(*batches, strict=True)]

@@ -2,17 +2,20 @@
 
 import abc
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from optomotor.algorithms.evaluation import standard_error
+from optomotor.algorithms.kernel_head import LabelCheck
 from optomotor.data.dataset import Dataset, Subset
 from optomotor.data.image_set import ImageSet
 from optomotor.data.notes import Note
+from optomotor.data.pictures import ImageShape
 from optomotor.data.splits import SplitSettings
 from optomotor.exports.signatures import Signature
 from optomotor.jsontypes import Json
+from optomotor.nets.runtime import Session
 from optomotor.nets.sequential import Sequential
 from optomotor.reports.figures import Figures, RunRecord
 from optomotor.tasks.images.models import ImageModel, Network
@@ -21,6 +24,14 @@ from optomotor.training.config import Config
 from optomotor.training.folder import Arrays
 
 Outputs = TypeVar("Outputs")
+
+QUANTISATION_LOSS = 0.015
+"""The share of its score that a file may lose for the sake of 8-bit arithmetic."""
+
+
+class Review(NamedTuple):
+    result: Json
+    galleries: list[Json]
 
 
 class Objective(abc.ABC, Generic[Network, Outputs]):
@@ -35,9 +46,12 @@ class Objective(abc.ABC, Generic[Network, Outputs]):
     def require_fitting_set(self, images: ImageSet, config: Config) -> None:
         """Refuse a set that cannot be trained on, before its pixels are read."""
 
-    def adapt_encoder(self, encoder: Sequential, source: str | None) -> Sequential:
-        """Give the part of a pretrained encoder that this kind of network is built on."""
-        return encoder
+    def require_fitting_start(self, network: Network, images: ImageSet, source: str) -> None:
+        """Refuse a set on which the model of --init cannot be trained further."""
+
+    def adapt_encoder(self, encoder: Sequential, frame: ImageShape, source: str | None) -> Sequential:
+        """Give the part of a pretrained encoder that this kind of network is built on, for images of that size."""
+        return encoder.resize(frame)
 
     def prepare_labels(self, data: Dataset, splitting: SplitSettings, seed: int) -> tuple[Dataset, Sequence[Note]]:
         return data, ()
@@ -55,6 +69,14 @@ class Objective(abc.ABC, Generic[Network, Outputs]):
 
     @abc.abstractmethod
     def score(self, network: Network, images: Subset) -> tuple[Json, Outputs]: ...
+
+    def calibrate(self, network: Network, validation: Subset) -> Network:
+        """Adjust the chosen model's confidence, before it is saved and scored."""
+        return network
+
+    def review_labels(self, network: Network, train: Subset, left_out: LabelCheck | None) -> Review:
+        """Look for wrong labels. `left_out` is the algorithm's own check of them, if it makes one."""
+        return Review({}, [])
 
     def describe_training(self, data: Dataset, score: float | None) -> Json:
         """Give more keys for the result. A `shortfall` says why the score shows that little was learnt."""
@@ -80,6 +102,16 @@ class Objective(abc.ABC, Generic[Network, Outputs]):
 
     @abc.abstractmethod
     def signature(self, network: Network) -> Signature: ...
+
+    @abc.abstractmethod
+    def score_file(self, network: Network, session: Session, images: Subset) -> float:
+        """Score the network's ONNX file."""
+
+    def keeps_answers(self, network: Network, session: Session, quantised: Session, images: Subset) -> bool:
+        """Whether the quantised file is about as good as the first."""
+        before, after = (self.score_file(network, each, images) for each in (session, quantised))
+        loss = after - before if self.kind.lower_is_better else before - after
+        return loss <= QUANTISATION_LOSS * before
 
 
 AnyObjective = Objective[Any, Any]

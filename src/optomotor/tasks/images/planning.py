@@ -14,7 +14,8 @@ from optomotor.data.pictures import ImageShape, PixelRange
 from optomotor.data.splits import SplitSettings
 from optomotor.errors import BadInput
 from optomotor.machine import require_memory
-from optomotor.nets import resnet
+from optomotor.nets.backbones import sources
+from optomotor.nets.backbones.loading import load_backbone
 from optomotor.nets.sequential import Sequential
 from optomotor.tasks import pretrained
 from optomotor.tasks.images import datasets, provenance
@@ -24,6 +25,7 @@ from optomotor.tasks.images.results import finish_run
 from optomotor.tasks.images.settings import ImageSettings
 from optomotor.tasks.kind import TrainRequest
 from optomotor.tasks.loading import load_network
+from optomotor.training.folder import RunFolder
 from optomotor.training.plan import Plan, with_budget
 
 USUAL_VALIDATION = 0.1
@@ -35,37 +37,41 @@ class Fit(NamedTuple):
 
     algorithm: ImageAlgorithm
     frame: ImageShape
+    keeps_aspect: bool
     encoder: Sequential | None
     encoder_frame: ImageShape | None
     """The size of image that the encoder had in its own run."""
 
 
 def make_plan(objective: AnyObjective, request: TrainRequest, found: ImageSet) -> Plan:
-    config, kind = request.config, objective.kind
+    config = request.config
     _refuse_unread_labels(objective, request, found)
     objective.require_fitting_set(found, config)
     framing, splitting = _check_settings(objective, request)
     resumed = request.resumed
+    if config.init and not resumed:
+        objective.require_fitting_start(load_network(RunFolder(config.init), None, config.kind), found, config.init)
     if resumed and not (resumed.splits.exists() or resumed.checkpoint.exists()):
         resumed = None  # It was stopped before it chose its images.
     pixel_range = cast(PixelRange | None, framing.pixel_range) or (None if resumed else found.measure_range())
     pixels = provenance.Pixels(found.with_range(pixel_range))
-    count = int(np.count_nonzero(found.splits == Split.TRAIN)) or len(found.names)
-    info = TaskInfo(found, count, bool(config.encoder), framing.size, config.steps, config.epochs, config.minutes)
+    info = _describe_task(request, found, framing)
 
     fit = _fit(objective, request, framing, info)
     request.say(f"Reading {len(found.names):,} images at {fit.frame[0]}×{fit.frame[1]} ({found.format})")
     if resumed:
-        selection = datasets.reselect(pixels, fit.frame, kind.keeps_aspect, resumed, with_classes=objective.uses_labels)
+        selection = datasets.reselect(pixels, fit.frame, fit.keeps_aspect, resumed, with_classes=objective.uses_labels)
     else:
-        lender = config.encoder if splitting.holdout else None
+        lender = config.lender if splitting.holdout else None
         upstream = provenance.encoder_fingerprints(lender, fit.encoder_frame or fit.frame, pixels)
-        selection = datasets.select(pixels, fit.frame, kind.keeps_aspect, upstream, splitting, config.seed)
+        selection = datasets.select(
+            pixels, fit.frame, fit.keeps_aspect, upstream, splitting, config.seed, keep_splits=bool(config.init)
+        )
     if objective.uses_labels and found.boxes:  # Defaults follow from the training boxes, which are only now known.
         with_splits = dataclasses.replace(found, splits=selection.splits)
         fit = _fit(objective, request, framing, info._replace(found=with_splits))
         selection = selection.decoded_as(pixels, fit.frame)
-    store, thumbnails = pixels.read(selection.ids, fit.frame, kind.keeps_aspect, pixel_range)
+    store, thumbnails = pixels.read(selection.ids, fit.frame, fit.keeps_aspect, pixel_range)
     data, label_notes = objective.prepare_labels(selection.dataset(store), splitting, config.seed)
 
     parts = {"train": data.train, "validation": data.validation, "test": data.test}
@@ -80,6 +86,8 @@ def make_plan(objective: AnyObjective, request: TrainRequest, found: ImageSet) -
     batch_size = fit.algorithm.batch_size
     curriculum = fit.algorithm.make_curriculum(data, fit.encoder, np.random.default_rng([config.seed, 0]))
     usual_steps = sum(stage.steps for stage in curriculum.stages)
+    if config.target is None:
+        usual_steps = curriculum.usual_steps or usual_steps
     each_epoch = batches_per_epoch(curriculum.epoch_images or len(data.train), batch_size)
     steps = max(round(config.epochs * each_epoch), 1) if config.epochs else config.steps
     framing = ImageSettings(fit.frame[:2], "rgb" if fit.frame[2] == 3 else "grey", pixel_range)
@@ -98,7 +106,7 @@ def _check_settings(objective: AnyObjective, request: TrainRequest) -> tuple[Ima
     settings.refuse_unknown(given, settings.names_in(request.algorithm, *kind.setting_groups()), str(config.algo))
     if config.target is not None and not 0 <= config.target <= 1:
         raise BadInput(f"{kind.metric} is a number from 0 to 1, so the target cannot be {config.target:g}.")
-    if config.encoder and "finetune" not in settings.names_in(request.algorithm):
+    if config.lender and "finetune" not in settings.names_in(request.algorithm):
         others = [
             name for name in registry.ALGORITHMS if "finetune" in settings.names_in(registry.algorithm_class(name))
         ]
@@ -124,34 +132,51 @@ def _refuse_unread_labels(objective: AnyObjective, request: TrainRequest, found:
         )
 
 
+def _describe_task(request: TrainRequest, found: ImageSet, framing: ImageSettings) -> TaskInfo:
+    config = request.config
+    own_encoder = functools.cache(lambda: _encoder_in_own_model(request))
+    encoder = None
+    if config.lender:
+        encoder = own_encoder() or pretrained.load_encoder(config.lender, request.encoder_module)
+    return TaskInfo(
+        found,
+        training=int(np.count_nonzero(found.splits == Split.TRAIN)) or len(found.names),
+        has_encoder=bool(config.lender),
+        size=framing.size,
+        steps=config.steps,
+        epochs=config.epochs,
+        minutes=config.minutes,
+        encoder=encoder,
+        continues_model=bool(config.init),
+        load_backbone=functools.cache(lambda source: own_encoder() or load_backbone(source)),
+    )
+
+
 def _fit(objective: AnyObjective, request: TrainRequest, framing: ImageSettings, info: TaskInfo) -> Fit:
-    config, module = request.config, request.encoder_module
+    config = request.config
     algorithm = settings.build(request.algorithm, config.settings).fit_to(info)
-    backbone = settings.values_of(algorithm).get("pretrained", resnet.NONE)
-    has_backbone = backbone != resnet.NONE
-    encoder = _encoder_in_own_model(request) if config.encoder or has_backbone else None
-    if config.encoder and not encoder:
-        encoder = pretrained.load_encoder(config.encoder, module)
+    chosen = settings.values_of(algorithm)
+    keeps_aspect = objective.kind.keeps_aspect or chosen.get("resize") == "pad"
+    has_backbone = chosen.get("pretrained", sources.NONE) != sources.NONE
+    encoder = info.load_backbone(chosen["pretrained"]) if has_backbone else info.encoder
 
     height, width, channels = algorithm.frame(info)
-    if encoder and not objective.kind.keeps_aspect:
-        height, width = encoder.shape[:2]
+    if info.encoder and not objective.kind.keeps_aspect:
+        height, width = info.encoder.shape[:2]
     if framing.size:
         height, width = framing.size[0], framing.size[-1]
-    if encoder or has_backbone:
-        channels = encoder.shape[2] if encoder else 3
+    if encoder:
+        channels = encoder.shape[2]
     elif framing.colours:
         channels = 3 if framing.colours == "rgb" else 1
     frame = height, width, channels
 
-    if has_backbone and not encoder:
-        encoder = resnet.load_resnet(backbone, frame)
-    if config.encoder and not encoder:
-        encoder = pretrained.wrap_module(module, frame)
+    if config.lender and not encoder:
+        encoder = pretrained.wrap_module(request.encoder_module, frame)
     if not encoder:
-        return Fit(algorithm, frame, None, None)
-    encoder = objective.adapt_encoder(encoder, config.encoder)
-    return Fit(algorithm, frame, encoder.resize(frame), cast(ImageShape, encoder.shape))
+        return Fit(algorithm, frame, keeps_aspect, None, None)
+    fitted = objective.adapt_encoder(encoder, frame, config.lender)
+    return Fit(algorithm, frame, keeps_aspect, fitted, cast(ImageShape, encoder.shape))
 
 
 def _encoder_in_own_model(request: TrainRequest) -> Sequential | None:

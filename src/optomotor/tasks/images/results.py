@@ -28,11 +28,16 @@ def finish_run(
     """Choose the model, save it, and score it on the test images."""
     data, objective = job.data, job.objective
     network, step = job.choose_model()
+    network = objective.calibrate(network, data.validation)
     save_network(folder.model, objective, network)
     scores, outputs = objective.score(network, data.test) if len(data.test) else ({"score": None}, None)
-    write_text(folder.exhibits, json.dumps(objective.make_exhibits(network, data, outputs, loop.config)))
+    label_check = job.curriculum.label_check
+    review = objective.review_labels(network, data.train, label_check(job.state) if label_check else None)
+    exhibits = objective.make_exhibits(network, data, outputs, loop.config)
+    write_text(folder.exhibits, json.dumps(exhibits | {"galleries": [*review.galleries, *exhibits["galleries"]]}))
+    is_fitted_outright = job.steps == job.curriculum.stages[0].steps == 1
     return {
-        "epochs": round(job.steps / each_epoch, 2),
+        "epochs": 1.0 if is_fitted_outright else round(job.steps / each_epoch, 2),
         "model_steps": step,
         "metric": job.metric,
         **scores,
@@ -41,6 +46,7 @@ def finish_run(
         "splits": {"train": len(data.train), "validation": len(data.validation), "test": len(data.test)},
         **summary,
         **objective.describe_training(data, scores["score"]),
+        **review.result,
         "skipped": _list_skipped(skipped),
     }
 
@@ -49,12 +55,12 @@ def evaluate_network(
     objective: AnyObjective, network: ImageNetwork, found: ImageSet, folder: RunFolder, own_set: bool
 ) -> Json:
     """Score on the run's own test images if this is its set, and else on those of another that the run has not seen."""
-    kind, pixels = objective.kind, Pixels(found.with_range(network.pixel_range))
+    pixels = Pixels(found.with_range(network.pixel_range))
     objective.scorable(found, np.arange(len(found.names)))  # A set without labels is refused before it is decoded.
-    records = read_fingerprints(folder, network.frame, kind.keeps_aspect, pixels)
+    records = read_fingerprints(folder, network.frame, network.keeps_aspect, pixels)
     ids, notes = _unseen_images(pixels, records, folder, own_set)
     ids = objective.scorable(found, ids)
-    store, _ = pixels.read(ids, network.frame, kind.keeps_aspect, network.pixel_range)
+    store, _ = pixels.read(ids, network.frame, network.keeps_aspect, network.pixel_range)
     ids = pixels.readable(ids)
     if classes := objective.classes(network):
         found = found.relabel(classes, ids)

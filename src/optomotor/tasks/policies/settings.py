@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from optomotor.nets.backbones import sources
 from optomotor.nets.options import FINETUNE_HELP, Finetune
 from optomotor.settings import setting
 
@@ -15,4 +16,5 @@ class EvaluationSettings:
 
 @dataclasses.dataclass(frozen=True)
 class EncoderSettings:
+    pretrained: str | None = setting(None, sources.HELP)
     finetune: Finetune = setting(None, FINETUNE_HELP)

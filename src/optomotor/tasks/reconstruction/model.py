@@ -8,9 +8,12 @@ import numpy as np
 
 from optomotor.algorithms.encoder_decoder import EncoderDecoder
 from optomotor.data.pictures import ImageInfo
-from optomotor.exports.signatures import IMAGE, Session, Signature, TensorSpec
+from optomotor.exports.signatures import IMAGE, Signature, TensorSpec
 from optomotor.jsontypes import Json
-from optomotor.tasks.images.models import ImageModel, image_spec, make_check_images
+from optomotor.nets.onnx_graph import OnnxGraph, Value
+from optomotor.nets.runtime import Session
+from optomotor.tasks.images.models import ImageModel, image_spec
+from optomotor.tasks.kind import PredictOptions
 
 
 class AutoencoderModel(ImageModel[EncoderDecoder]):
@@ -33,7 +36,7 @@ class AutoencoderModel(ImageModel[EncoderDecoder]):
         weight = np.asarray(self.network.encoder.weights[1]["weight"])
         return weight.reshape(-1, weight.shape[-1]).T
 
-    def answers(self, pixels: np.ndarray, headers: Sequence[ImageInfo], min_score: float) -> list[Json]:
+    def answers(self, pixels: np.ndarray, headers: Sequence[ImageInfo], options: PredictOptions) -> list[Json]:
         return [
             {"mse": float(f"{error:.6g}"), "code": [float(f"{value:.6g}") for value in code]}
             for codes, _, errors in self.network.reconstructions(pixels)
@@ -45,12 +48,11 @@ def encoder_signature(autoencoder: EncoderDecoder) -> Signature:
     model, encoder = AutoencoderModel(autoencoder), jax.tree.map(np.asarray, autoencoder.encoder)
     code = TensorSpec("code", "float32", (math.prod(encoder.shapes[-1]),), "The image's code.")
 
-    def encode(images: jax.Array) -> list[jax.Array]:
-        return [encoder(images).reshape(images.shape[0], *code.shape)]
+    def flatten(graph: OnnxGraph, activations: list[Value]) -> list[Value]:
+        return [graph.reshape(activations[-1], code.shape)]
 
-    def differences(session: Session) -> Iterator[np.ndarray]:
-        images = make_check_images(autoencoder)
+    def differences(session: Session, images: np.ndarray) -> Iterator[np.ndarray]:
         codes = model.predict(images)
         yield np.abs(session({IMAGE: images})[0] - codes) / (np.abs(codes).max() + 1e-9)
 
-    return Signature("encoder", encode, [image_spec(autoencoder)], [code], differences)
+    return Signature("encoder", [image_spec(autoencoder)], [code], differences, stack=encoder, record=flatten)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+import jax.numpy as jnp
 import numpy as np
 
 from optomotor import trees
@@ -10,10 +11,12 @@ from optomotor.data.dataset import Dataset, Subset
 from optomotor.exports.signatures import Signature
 from optomotor.jsontypes import Json
 from optomotor.nets.layers import ACTIVATIONS
+from optomotor.nets.runtime import Session
 from optomotor.nets.sequential import Sequential
 from optomotor.reports.drawing import make_gallery, tile_images
 from optomotor.reports.figures import Figures, RunRecord
 from optomotor.tasks.images.figures import common_figures, encoder_galleries
+from optomotor.tasks.images.models import run_file
 from optomotor.tasks.images.objective import Objective, describe_mean
 from optomotor.tasks.reconstruction.model import AutoencoderModel, encoder_signature
 from optomotor.training.config import Config
@@ -50,6 +53,12 @@ class ReconstructionObjective(Objective[EncoderDecoder, None]):
 
     def signature(self, network: EncoderDecoder) -> Signature:
         return encoder_signature(network)
+
+    def score_file(self, network: EncoderDecoder, session: Session, images: Subset) -> float:
+        """The file holds the encoder alone, so its codes are decoded here."""
+        (codes,) = run_file(session, images)
+        logits = network.decode(jnp.asarray(codes).reshape(-1, *network.encoder.shapes[-1]))
+        return float(np.square(ACTIVATIONS[network.output](logits) - images[:] / 255).mean())
 
 
 def _reconstructions(coder: EncoderDecoder, part: Subset, noise: float) -> Json:
