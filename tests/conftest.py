@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import pillow_heif
 import pytest
-import safetensors.numpy
 from hypothesis import settings
 from PIL import ExifTags, Image
 
@@ -25,6 +24,8 @@ pillow_heif.register_heif_opener()
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 ENVS = Path(__file__).with_name("envs.py")
+BACKBONES = Path(__file__).with_name("backbones")
+DINO, MOBILENET = (str(BACKBONES / name) for name in ("vit_small_patch14_reg4_dinov2", "mobilenetv4_conv_small"))
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -130,23 +131,6 @@ def stopping_at(step):
         yield
 
 
-@pytest.fixture(scope="session")
-def resnet_file(tmp_path_factory):
-    """A narrow ResNet with random weights, under timm's names."""
-    rng, state = np.random.default_rng(0), {}
-
-    def add(conv, norm, outputs, inputs, size):
-        state[f"{conv}.weight"] = rng.normal(0, (inputs * size**2) ** -0.5, (outputs, inputs, size, size))
-        for name in ("weight", "running_var", "bias", "running_mean"):
-            state[f"{norm}.{name}"] = rng.uniform(0.5, 1.5, outputs) - (name in ("bias", "running_mean"))
-
-    add("conv1", "bn1", 8, 3, 7)
-    for stage, (inputs, outputs) in enumerate([(8, 8), (8, 16), (16, 16), (16, 32)], 1):
-        block = f"layer{stage}.0"
-        add(f"{block}.conv1", f"{block}.bn1", outputs, inputs, 3)
-        add(f"{block}.conv2", f"{block}.bn2", outputs, outputs, 3)
-        if stage > 1:
-            add(f"{block}.downsample.0", f"{block}.downsample.1", outputs, inputs, 1)
-    path = tmp_path_factory.mktemp("weights") / "resnet.safetensors"
-    safetensors.numpy.save_file({name: array.astype(np.float32) for name, array in state.items()}, path)
-    return path
+@pytest.fixture
+def resnet_file():
+    return BACKBONES / "resnet18/model.safetensors"

@@ -6,16 +6,24 @@ import sys
 from pathlib import Path
 
 import gymnasium as gym
+import jax
 import numpy as np
-import onnxruntime
+import onnx
 import pytest
-from conftest import see, shell, stripes, train
+from conftest import DINO, MOBILENET, see, shell, stripes, train
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 
 import optomotor
+from optomotor.algorithms.faster_rcnn.boxes import cluster_nms, nms
 from optomotor.data.shapes import BUILT_IN
+from optomotor.exports import writing
+from optomotor.nets.runtime import import_onnxruntime
 from optomotor.tasks.control import export as control_export
 
+onnxruntime = import_onnxruntime()
+COMPILED_NMS = [jax.jit(function, static_argnums=(2, 3)) for function in (nms, cluster_nms)]
 ROBOT = """
 import sys
 sys.modules.update(jax=None, optomotor=None)
@@ -97,7 +105,7 @@ def test_a_classifier_and_an_encoder_take_images_of_any_size():
     assert on_a_robot(coder, image=images[:8, ..., None])[0] == pytest.approx(coder.model.predict(images[:8]), abs=1e-4)
 
 
-def test_a_detector_suppresses_and_gives_boxes_in_the_images_own_pixels():
+def test_a_detector_suppresses_and_gives_boxes_in_the_images_own_pixels(capfd):
     run = see("shapes-boxes", steps=40)
     images = np.stack([Image.fromarray(each).resize((150, 110)) for each in BUILT_IN["shapes-boxes"]().pictures[:2]])
     for found, boxes, scores, labels in zip(run.model.predict(images, 0), *on_a_robot(run, image=images), strict=True):
@@ -105,6 +113,67 @@ def test_a_detector_suppresses_and_gives_boxes_in_the_images_own_pixels():
         assert scores[:3] == pytest.approx([each["score"] for each in found[:3]], abs=3e-3)
         assert [run.model.classes[label] for label in labels[:3]] == [each["label"] for each in found[:3]]
     assert set(json.loads(metadata(run)["outputs"])) == {"boxes", "scores", "labels"}
+    load_strictly(run.path / "model.onnx", capfd)
+
+    printed = shell("export", run.path, "--portable", "--int8").stdout
+    assert all(words in printed for words in ("before", "after", "OpenCV's DNN cannot"))
+    assert not load_strictly(run.path / "model.onnx", capfd)[1] & {"Loop", "Scan", "If", "Shape"}
+
+
+def load_strictly(path, capfd):
+    """Open a file that must be valid, old enough for onnxruntime 1.14, and load without a warning."""
+    model = onnx.load(path)
+    onnx.checker.check_model(model)
+    assert (model.ir_version, [(each.domain, each.version) for each in model.opset_import]) == (8, [("", 18)])
+    capfd.readouterr()
+    session = onnxruntime.InferenceSession(path)
+    assert not capfd.readouterr().err
+    return session, {node.op_type for node in model.graph.node}
+
+
+@given(st.integers(3, 70), st.integers(3, 70), st.booleans())
+def test_a_file_resizes_as_pillow_does(height, width, keep_shape):
+    picture = np.random.default_rng(0).integers(256, size=(height, width, 3), dtype=np.uint8)
+    assert max(writing._resizing_differences((20, 28, 3), keep_shape, [picture])) <= 1
+
+
+@pytest.mark.parametrize(("backbone", "portable"), [(DINO, False), (DINO, True), (MOBILENET, True)])
+def test_int8_shrinks_the_file_and_says_what_it_scores(backbone, portable, capfd):
+    task = stripes(300, side=32)
+    run = see(task, pretrained=backbone, size=32)
+    whole = optomotor.export(run, out="whole.onnx", portable=portable)
+    with pytest.raises(optomotor.BadInput, match="Pass them again"):
+        optomotor.export(run, int8=True)
+    small = optomotor.export(run, task, out="small.onnx", portable=portable, int8=True)
+    facts = writing.read_facts(small)
+    assert facts["score_before"] == run.score
+    assert facts["score_after"] == pytest.approx(run.score, abs=0.1)
+    assert small.stat().st_size < (0.5 if backbone == DINO else 1) * whole.stat().st_size
+    load_strictly(small, capfd)
+    session, operators = load_strictly(whole, capfd)
+    assert session.get_inputs()[0].shape == ([1, 32, 32, 3] if portable else ["batch", "height", "width", 3])
+    assert ("Shape" in operators) != portable
+    image = task[0][:1, ..., None].repeat(3, 3)
+    assert session.run(None, {"image": image})[0] == pytest.approx(run.model.probabilities(image), abs=1e-3)
+
+
+def test_a_portable_policy_takes_one_observation_and_cannot_be_quantised(pole, capfd):
+    session, _ = load_strictly(optomotor.export(pole, out="pole.onnx", portable=True, deterministic=True), capfd)
+    assert session.get_inputs()[0].shape == [1, 4]
+    with pytest.raises(optomotor.BadInput, match="Add --deterministic"):
+        optomotor.export(pole, out="pole.onnx", portable=True, deterministic=False)
+    with pytest.raises(optomotor.BadInput, match="calibrated on a set of images"):
+        optomotor.export(pole, out="pole.onnx", int8=True)
+
+
+@given(st.integers(0, 1000), st.sampled_from([5, 60]))
+def test_nms_without_a_loop_keeps_the_same_boxes(seed, count):
+    rng = np.random.default_rng(seed)
+    corners = rng.uniform(0, 30, (40, 2)).astype("f")
+    boxes = np.c_[corners, corners + rng.uniform(10, 20, (40, 2)).astype("f")]
+    arguments = boxes, np.linspace(1, 0.1, 40, dtype="f"), 0.4, count, rng.integers(2, size=40)
+    (kept, valid), (also_kept, also_valid) = (function(*arguments) for function in COMPILED_NMS)
+    assert np.array(kept)[valid].tolist() == np.array(also_kept)[also_valid].tolist()
 
 
 def test_a_file_that_differs_from_predict_is_not_written(pole, monkeypatch):

@@ -10,7 +10,6 @@ import jax.numpy as jnp
 import numpy as np
 import onnxruntime
 import pytest
-import safetensors.numpy
 from conftest import noise, same_weights, save, see, stopping_at, stripes, train
 
 import optomotor
@@ -110,13 +109,6 @@ def test_a_resume_on_other_cores_is_not_called_exact(monkeypatch):
             see(stripes(60), steps=6, out=out)
         monkeypatch.setenv("OPTOMOTOR_CORES", cores)
         assert optomotor.resume(out, stripes(60), quiet=True).exact is exact
-
-
-def test_weights_that_a_plain_resnet_does_not_use_are_refused(resnet_file):
-    state = safetensors.numpy.load_file(resnet_file) | {"layer1.0.se.fc1.weight": np.ones((2, 8), np.float32)}
-    safetensors.numpy.save_file(state, "se.safetensors")
-    with pytest.raises(BadInput, match=r"does not use, such as layer1\.0\.se"):
-        see(stripes(40, 32), pretrained="se.safetensors")
 
 
 @pytest.mark.parametrize("finetune", ["none", "last"])

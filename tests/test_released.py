@@ -15,7 +15,7 @@ RUNS = sorted(path.parent.relative_to(RELEASED).as_posix() for path in RELEASED.
 
 @pytest.fixture(autouse=True)
 def photos(in_an_empty_folder):
-    """The set that the runs on images from 0.3.0 were trained on."""
+    """The set that the runs on images were trained on."""
     for number, (image, label) in enumerate(zip(*stripes(80), strict=True)):
         save(f"photos/{label}/{number}.png", image)
 

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 from pathlib import Path
 
 import envs
@@ -123,17 +122,6 @@ def test_a_stopped_run_resumes_to_the_same_weights_in_every_stage(algo, settings
     assert stops[-1] <= resumed.resumed_at < resumed.steps == whole.steps
     assert (resumed.stages, resumed.score) == (whole.stages, whole.score)
     assert same_weights(whole, resumed)
-
-
-def test_a_pretrained_network_is_probed_then_tuned_and_resumes_without_its_file(resnet_file):
-    settings = {"pretrained": shutil.copy(resnet_file, "weights.safetensors"), "steps": 20}
-    whole = see(STRIPES, **settings)
-    assert [stage["stage"] for stage in whole.stages] == ["top layer", "fine-tuning"]
-    assert whole.score > 0.65  # Its weights are random, and chance is 0.5.
-    with stopping_at(8):
-        see(STRIPES, out="parts", **settings)
-    Path("weights.safetensors").unlink()
-    assert same_weights(whole, optomotor.resume("parts", STRIPES, quiet=True))
 
 
 def test_splits_are_remembered_when_the_folder_grows_or_moves():

@@ -87,7 +87,7 @@ class CNN(ClassifierSettings):
             finetune="last" if has_time else "none",
             resize="pad" if task.found.has_mixed_shapes else "stretch",
         )
-        return self._fit_to_encoder(task, learning_rate=0.01 if self.layers else 0.002)
+        return self._fit_to_encoder(task, learning_rate=0.01 if self.layers else 0.001)
 
     def _fit_to_encoder(self, task: TaskInfo, learning_rate: float) -> Self:
         self = with_defaults(self, layers="", batch_size=usual_batch(task.training, 32), optimiser="adam")

@@ -67,7 +67,7 @@ class Predictor:
 
         size = runner_batch_size(self.stack)
         batches = (inputs[start : start + size] for start in range(0, len(inputs), size))
-        return parallel_map(self._runner, batches, ahead=8)
+        return parallel_map(functools.partial(_run_padded, self._runner, size if self.int8 else 1), batches, ahead=8)
 
     @functools.cached_property
     def _runner(self) -> "OnnxRunner":
@@ -156,6 +156,12 @@ def map_batches(function: Callable[[np.ndarray], PyTree], inputs: Images, size: 
         while len(pending) > in_flight:
             result, count = pending.pop(0)
             yield jax.tree.map(lambda x, count=count: np.asarray(x)[:count], result)
+
+
+def _run_padded(runner: "OnnxRunner", size: int, batch: np.ndarray) -> list[np.ndarray]:
+    """A batch of another size rounds its sums differently, and cached features must equal computed ones."""
+    padded = np.resize(batch, (size, *batch.shape[1:])) if len(batch) < size else batch
+    return [output[: len(batch)] for output in runner(padded)]
 
 
 @functools.partial(compiled, static=("taps", "dtype"))

@@ -73,8 +73,6 @@ class TransferTrainer:
             Stage("top layer", 1, self.fit_head, prepare=self.features.compute),
             Stage("fine-tuning", self.tuner.usual_tuning_steps, self.tune, prepare=self.tuner.prepare, longest=longest),
         ]
-        # A transformer's tuning takes several times as long as its head, and seldom beats it.
-        tunes_by_default = len(self.data.validation) > 0 and not self.tuner.frozen.is_transformer
         return Curriculum(
             self.state,
             stages[:1] if self.finetune == "none" else stages,
@@ -83,7 +81,7 @@ class TransferTrainer:
             first_cycle=0.55,
             epoch_images=count,
             frozen=self.tuner.frozen,
-            usual_steps=None if tunes_by_default else 1,
+            usual_steps=1,  # Tuning takes several times as long as the head, and gains little, so it needs a budget.
             prefers_first_stage=True,
             label_check=lambda state: state.label_check,
         )

@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 
 import jax
 import onnx
-from onnx import compose
 
 from optomotor.errors import require_extra
 from optomotor.nets.onnx_graph import OPSET, OnnxGraph
@@ -34,7 +33,10 @@ def scan_function(
 
 
 def remove_unused(graph: onnx.GraphProto) -> set[str]:
-    """Delete the nodes and constants that no output needs, in subgraphs too. Gives the names that are needed."""
+    """Delete the nodes and constants that no output needs, in subgraphs too.
+
+    Gives the names that the graph needs from outside itself.
+    """
     needed = {port.name for port in graph.output}
     for place in reversed(range(len(graph.node))):
         node = graph.node[place]
@@ -46,7 +48,8 @@ def remove_unused(graph: onnx.GraphProto) -> set[str]:
     for place in reversed(range(len(graph.initializer))):
         if graph.initializer[place].name not in needed:
             del graph.initializer[place]
-    return needed
+    defined = {name for node in graph.node for name in node.output} | {each.name for each in graph.initializer}
+    return needed - defined
 
 
 def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
@@ -58,4 +61,4 @@ def _convert(function: Callable[..., object], specs: Sequence[jax.ShapeDtypeStru
     from jax2onnx import to_onnx
 
     logging.getLogger("jax2onnx").setLevel(logging.ERROR)
-    return compose.add_prefix_graph(to_onnx(function, specs, opset=OPSET).graph, "jax_")
+    return to_onnx(function, specs, opset=OPSET).graph

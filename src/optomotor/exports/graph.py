@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from optomotor.exports import converting, framing
+from optomotor.exports import converting, framing, portability
 from optomotor.exports.signatures import NOISE, Signature, TensorSpec
 from optomotor.nets.onnx_graph import FLOAT, OnnxGraph, Value
 
@@ -44,7 +44,7 @@ def build_model(signature: Signature, portable: bool, int8: bool = False) -> onn
     inputs, outputs = ([_describe(port, portable) for port in ports] for ports in (signature.inputs, signature.outputs))
     model = graph.finish(inputs, outputs)
     converting.remove_unused(model.graph)
-    return model
+    return portability.simplify(model) if portable and signature.function else model
 
 
 def add_metadata(model: onnx.ModelProto, signature: Signature, facts: Mapping[str, object]) -> None:

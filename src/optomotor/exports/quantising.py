@@ -16,7 +16,10 @@ from optomotor.nets.runtime import import_onnxruntime
 
 FEWEST_WEIGHTS = 4096
 """A smaller tensor stays in float32, since quantising it would save next to nothing."""
-CLIPPED_PERCENTILE = 99.999
+
+
+def has_convolutions(model: onnx.ModelProto) -> bool:
+    return any(node.name.startswith("Conv.") for node in model.graph.node)
 
 
 def quantise_convolutions(model: onnx.ModelProto, images: np.ndarray) -> onnx.ModelProto:
@@ -38,7 +41,7 @@ def quantise_convolutions(model: onnx.ModelProto, images: np.ndarray) -> onnx.Mo
             quantised,
             Reader(),
             op_types_to_quantize=["Conv", "Relu", "Add", "MaxPool"],
-            nodes_to_exclude=_nodes_above_convolutions(model.graph),
+            nodes_to_exclude=_nodes_outside_backbone(model.graph),
             per_channel=True,
             activation_type=quantization.QuantType.QUInt8,
             extra_options={"CalibMovingAverage": True, "CalibMovingAverageConstant": 0.05},
@@ -78,12 +81,11 @@ def _quantise_constants(graph: onnx.GraphProto) -> None:
         graph.node.insert(0, helper.make_node("Cast", [f"{name}_int8"], [f"{name}_levels"], to=onnx.TensorProto.FLOAT))
 
 
-def _nodes_above_convolutions(graph: onnx.GraphProto) -> list[str]:
-    """Name the nodes outside the span of the backbone's convolutions, which work on boxes, sizes and probabilities."""
-    places = [i for i, node in enumerate(graph.node) if node.op_type == "Conv" and node.name.startswith("conv")]
-    last = places[-1] + 3 if places else 0  # A block ends with a sum and an activation.
-    first = places[0] if places else 0
-    return [node.name for i, node in enumerate(graph.node) if not first <= i < last or node.name.startswith("jax_")]
+def _nodes_outside_backbone(graph: onnx.GraphProto) -> list[str]:
+    """Name the nodes that work on sizes, boxes and probabilities: all but the span of `OnnxGraph`'s convolutions."""
+    places = [place for place, node in enumerate(graph.node) if node.name.startswith("Conv.")]
+    backbone = range(places[0], places[-1] + 3)  # A block ends with a sum and an activation.
+    return [node.name for place, node in enumerate(graph.node) if place not in backbone]
 
 
 @contextlib.contextmanager

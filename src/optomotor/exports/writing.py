@@ -9,7 +9,7 @@ import onnx
 
 from optomotor.data.pictures import ImageShape, load_resized
 from optomotor.errors import BadInput, OptomotorError, RunFailed
-from optomotor.exports import framing, quantising, runtimes
+from optomotor.exports import framing, portability, quantising
 from optomotor.exports.graph import add_metadata, build_model, draw_noise_inside
 from optomotor.exports.signatures import IMAGE, Examples, Signature, make_up_images
 from optomotor.jsontypes import Json
@@ -50,7 +50,7 @@ def write_onnx(
         raise
     except Exception as error:
         raise RunFailed.caused_by("The model cannot be converted to ONNX", error) from error
-    if portable and (unsupported := runtimes.describe_unsupported(model)):
+    if portable and (unsupported := portability.describe_unsupported(model)):
         facts["unsupported"] = unsupported
     add_metadata(model, signature, facts)
     with atomic_write(path) as partial:
@@ -120,7 +120,7 @@ def _quantise(
     is_transformer = signature.stack is not None and signature.stack.is_transformer
     if is_transformer and not portable:
         arithmetic = quantising.quantise_weights(build_model(signature, portable, int8=True))
-    elif not is_transformer and any(node.op_type == "Conv" for node in model.graph.node):
+    elif not is_transformer and quantising.has_convolutions(model):
         arithmetic = quantising.quantise_weights(quantising.quantise_convolutions(model, examples.training))
     if arithmetic and examples.keeps_answers(session, _open(arithmetic, signature, portable)):
         quantised, what = arithmetic, "weights and activations"

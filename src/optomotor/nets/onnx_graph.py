@@ -17,6 +17,7 @@ OPSET = 18
 IR_VERSION = 8
 """onnxruntime has read both since its release 1.14."""
 FLOAT = onnx.TensorProto.FLOAT
+FEWEST_LENT_VALUES = 4096
 LARGEST_INT8_WEIGHT = 63
 """Without VNNI, an x86 CPU adds pairs of products in 16 bits, which larger weights would overflow."""
 
@@ -32,9 +33,13 @@ class Value(NamedTuple):
 
 
 class OnnxGraph(Backend[Value]):
-    def __init__(self, int8: bool = False) -> None:
-        """With `int8`, a transformer's matrices multiply in 8-bit integers, with a scale for each token."""
+    def __init__(self, int8: bool = False, lends_weights: bool = False) -> None:
+        """With `int8`, a transformer's matrices multiply in 8-bit integers, with a scale for each token.
+
+        With `lends_weights`, large constants stay in `lent` and the model only names them, which spares three copies.
+        """
         self.int8 = int8
+        self.lent: dict[str, np.ndarray] | None = {} if lends_weights else None
         self._model = onnx.ModelProto(ir_version=IR_VERSION, opset_import=[helper.make_opsetid("", OPSET)])
         self._model.graph.name = "network"
         self.nodes = self._model.graph.node
@@ -42,17 +47,26 @@ class OnnxGraph(Backend[Value]):
 
     def node(self, operator: str, *inputs: str, **attributes: object) -> str:
         """Add a node with one output, and give that output's name."""
-        name = f"{operator.lower()}_{len(self.nodes)}"
+        name = f"{operator}.{len(self.nodes)}"  # No name that jax2onnx makes has this form.
         self.nodes.append(helper.make_node(operator, inputs, [name], name, **attributes))  # type: ignore[arg-type]
         return name
 
     def rename(self, name: str, new_name: str) -> None:
         """Make a tensor available under a name that is fixed elsewhere, as that of an output is."""
-        self.nodes.append(helper.make_node("Identity", [name], [new_name], f"identity_{len(self.nodes)}"))
+        self.nodes.append(helper.make_node("Identity", [name], [new_name], f"Identity.{len(self.nodes)}"))
 
     def constant(self, value: Weight | int | float | Sequence[int], dtype: type = np.float32) -> str:
-        name = f"constant_{len(self.constants)}"
-        self.constants.append(numpy_helper.from_array(np.asarray(value, dtype, order="C"), name))
+        name = f"Constant.{len(self.constants)}"
+        array: np.ndarray = np.asarray(value, dtype, order="C")
+        if self.lent is None or array.size < FEWEST_LENT_VALUES:
+            self.constants.append(numpy_helper.from_array(array, name))
+        else:
+            self.lent[name] = array
+            stub = self.constants.add(
+                name=name, data_type=helper.np_dtype_to_tensor_dtype(array.dtype), dims=array.shape
+            )
+            stub.data_location = onnx.TensorProto.EXTERNAL
+            stub.external_data.add(key="location", value="lent")
         return name
 
     def finish(self, inputs: Sequence[onnx.ValueInfoProto], outputs: Sequence[onnx.ValueInfoProto]) -> onnx.ModelProto:

@@ -9,6 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
 
+from optomotor.devices import has_accelerator
+
 THIN_FILTER_WEIGHTS = 12
 """A filter with at most this many weights, such as 3×3 on one channel, is applied without XLA's convolution."""
 EPSILON = 1e-5
@@ -54,14 +56,25 @@ def convolve_depthwise(
     stride: int,
     pad: int,
 ) -> Float[Array, "batch rows columns channels"]:
-    """Slide each channel's own filter over that channel alone. A sum of shifted copies beats XLA's grouped form."""
+    """Slide each channel's own filter over that channel alone.
+
+    Along a row, that is a product with a banded matrix. This form multiplies many zeros, and yet on a CPU its gradient
+    is over ten times as fast as that of XLA's grouped convolution.
+    """
+    count, height, width, channels = images.shape
     weight = jnp.asarray(filters)
+    if has_accelerator():
+        return _xla_convolve(images, weight, stride, pad, groups=channels)
     size = len(weight)
-    x = jnp.pad(images, ((0, 0), (pad, pad), (pad, pad), (0, 0)))
-    rows = x.shape[1] - size + 1
-    columns = x.shape[2] - size + 1
-    terms = (x[:, i : i + rows : stride, j : j + columns : stride] * weight[i, j, 0] for i, j in np.ndindex(size, size))
-    return functools.reduce(jnp.add, terms)
+    rows, columns = ((side + 2 * pad - size) // stride + 1 for side in (height, width))
+    # Whether, for each of the filter's columns, an input column lies under it at an output column.
+    lies_under = np.arange(width)[:, None] == np.arange(size)[:, None, None] + stride * np.arange(columns) - pad
+    bands = jnp.einsum("ijc,jxq->cixq", weight[:, :, 0], lies_under.astype(weight.dtype))
+
+    planes = jnp.pad(images.transpose(3, 1, 0, 2), ((0, 0), (pad, pad), (0, 0), (0, 0)))
+    shifted = jnp.concatenate([planes[:, i : i + (rows - 1) * stride + 1 : stride] for i in range(size)], -1)
+    y = shifted.reshape(channels, -1, size * width) @ bands.reshape(channels, size * width, columns)
+    return y.reshape(channels, rows, count, columns).transpose(2, 1, 3, 0)
 
 
 def max_pool(
@@ -135,9 +148,11 @@ def _block_max_backward(residuals: tuple[Array, ArrayLike], grad: Array) -> tupl
 _block_max.defvjp(_block_max_forward, _block_max_backward)
 
 
-def _xla_convolve(x: Array, weight: Array, stride: int, pad: int) -> Array:
+def _xla_convolve(x: Array, weight: Array, stride: int, pad: int, groups: int = 1) -> Array:
     layout = ("NHWC", "HWIO", "NHWC")
-    return jax.lax.conv_general_dilated(x, weight, (stride, stride), [(pad, pad)] * 2, dimension_numbers=layout)
+    return jax.lax.conv_general_dilated(
+        x, weight, (stride, stride), [(pad, pad)] * 2, dimension_numbers=layout, feature_group_count=groups
+    )
 
 
 @jax.custom_jvp

@@ -3,7 +3,7 @@
 import functools
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import ModuleType
 from typing import NamedTuple
 
@@ -31,12 +31,15 @@ def import_onnxruntime() -> ModuleType:
     return onnxruntime
 
 
-def open_session(model: onnx.ModelProto, threads: int = 0) -> Session:
-    """With 0 `threads`, one call uses every core."""
+def open_session(model: onnx.ModelProto, threads: int = 0, lent: Mapping[str, np.ndarray] | None = None) -> Session:
+    """With 0 `threads`, one call uses every core. `lent` has the constants that the model only names."""
     onnxruntime = import_onnxruntime()
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
     options.intra_op_num_threads = threads or cores()
+    values = [onnxruntime.OrtValue.ortvalue_from_numpy(array) for array in (lent or {}).values()]
+    if lent:
+        options.add_external_initializers(list(lent), values)  # The session copies them as it opens.
     session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
     return functools.partial(session.run, None)
 
@@ -46,12 +49,12 @@ class OnnxRunner:
 
     def __init__(self, stack: Sequential, taps: Sequence[int], int8: bool) -> None:
         """For each of `taps`, it gives the output of that many layers."""
-        graph = OnnxGraph(int8)
+        graph = OnnxGraph(int8, lends_weights=True)
         activations = stack.apply(graph, Value("input", stack.shape))
         outputs = [graph.node("Identity", graph.channels_last(activations[tap])) for tap in taps]
         taken = onnx.helper.make_tensor_value_info("input", FLOAT, ["batch", *stack.shape])
         given = [onnx.helper.make_tensor_value_info(name, FLOAT, None) for name in outputs]
-        self._session = open_session(graph.finish([taken], given), threads=1)
+        self._session = open_session(graph.finish([taken], given), threads=1, lent=graph.lent)
 
     def __call__(self, batch: np.ndarray) -> list[np.ndarray]:
         return self._session({"input": np.asarray(batch, np.float32)})

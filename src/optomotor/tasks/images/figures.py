@@ -65,7 +65,7 @@ def _feature_maps(encoder: Sequential, image: np.ndarray) -> Iterator[Json]:
     encoder = cut_to_feature_maps(encoder, encoder.shape) if encoder.is_transformer else encoder
     if taps := tuple(end for end in encoder.stage_ends if encoder.weighted and end > encoder.weighted[0]):
         items = []
-        for maps in Predictor(encoder[: taps[-1]], taps=taps).run_taps(image):
+        for maps in Predictor(encoder[: taps[-1]], int8=True, taps=taps).run_taps(image):
             tiles = np.moveaxis(maps, 3, 0)[:15, 0, ..., None]
             tiles = (tiles - tiles.min((1, 2), keepdims=True)) / (np.ptp(tiles, (1, 2), keepdims=True) + 1e-12)
             seen = as_array(as_image(image[0]).convert("L").resize(tiles.shape[2:0:-1])) / 255
