@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 import statistics
 import subprocess
 import sys
@@ -80,15 +81,19 @@ def best_peer(rivals: dict[str, dict[str, Any]], task: str, target: float, seeds
     return best
 
 
-def predicting_rate(run: str, folder: Path) -> str:
-    """From the first line to the last, for the folder once and then given three times, each with its peak memory."""
+def predicting_rate(run: str, folder: Path, repeats: Sequence[int] = (1, 3)) -> str:
+    """From the first line to the last, with the folder given that many times, and the peak memory."""
     said = []
-    for times in (1, 3):
+    for times in repeats:
         command = [sys.executable, "-m", "optomotor", "predict", run, *[str(folder)] * times, "--json"]
         process = subprocess.Popen(command, stdout=subprocess.PIPE)
-        moments = [time.perf_counter() for _ in process.stdout]
+        moments, kilobytes = [], 0
+        for _ in process.stdout:
+            moments.append(time.perf_counter())
+            # The peak that wait4 gives would include this process's own, which a child inherits.
+            if peak := re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text()):
+                kilobytes = int(peak[1])
+        process.wait()
         rate = sum(moment > moments[0] + 0.005 for moment in moments) / (moments[-1] - moments[0])
-        said.append(
-            f"{len(moments):,} images at {rate:.1f} a second in {os.wait4(process.pid, 0)[2].ru_maxrss >> 10} MB"
-        )
+        said.append(f"{len(moments):,} images at {rate:.1f} a second in {kilobytes >> 10} MB")
     return ", and ".join(said)

@@ -122,7 +122,9 @@ def test_features_are_kept_for_the_same_pixels_and_weights_only(monkeypatch, tmp
     backbone, seen = load_backbone(DINO).resize((16, 16, 3)), []
     run = inference.Predictor.__call__
     monkeypatch.setattr(
-        inference.Predictor, "__call__", lambda self, x, dtype: seen.append(len(x)) or run(self, x, dtype)
+        inference.Predictor,
+        "__call__",
+        lambda self, x, dtype: seen.append(len(np.unique(x, axis=0))) or run(self, x, dtype),
     )
     store = np.random.default_rng(0).integers(256, size=(10, 16, 16, 3), dtype=np.uint8)
 

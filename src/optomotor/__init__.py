@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from optomotor.spaces import Spaces
     from optomotor.tasks.policies.model import Model
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 __all__ = [
     "Algorithm",
     "Architecture",

@@ -13,7 +13,6 @@ from optomotor.algorithms.stages import TaskInfo
 from optomotor.data.pictures import ImageShape
 from optomotor.devices import has_accelerator
 from optomotor.nets.backbones import sources
-from optomotor.nets.backbones.loading import cell_side
 from optomotor.nets.runtime import Speed, measure_speed
 from optomotor.nets.sequential import Sequential
 
@@ -58,7 +57,7 @@ def choose_backbone(task: TaskInfo) -> str:
 
 def choose_frame(task: TaskInfo, backbone: Sequential) -> ImageShape:
     """Give the largest frame that is affordable, of about the images' shape, in whole cells of the last feature map."""
-    cell = cell_side(backbone)
+    cell = backbone.stride
     typical = task.found.typical
     aspect = float(np.clip(typical.width / typical.height, 0.25, 4)) ** 0.5
     for side in range(_largest_side(task), SMALLEST_SIDE - 1, -2):

@@ -14,7 +14,7 @@ from jaxtyping import PyTree
 from optomotor.compiling import compiled
 from optomotor.data.dataset import Subset
 from optomotor.devices import has_accelerator
-from optomotor.machine import allocate, parallel_map
+from optomotor.machine import allocate, cores, parallel_map
 from optomotor.nets.sequential import Sequential
 
 if TYPE_CHECKING:
@@ -26,6 +26,8 @@ BATCH_VALUES = 2**21
 """A batch's largest layer has about this many numbers, which a CPU's cache can hold."""
 LARGE_PRODUCTS = 2e7
 """Below this many multiplications for an image, building a graph for onnxruntime would not pay."""
+TRANSFORMER_BATCH_PRODUCTS = 6e9
+"""A batch of this many multiplications gives the matrices a few hundred rows."""
 CACHE_CHUNK_PRODUCTS = 3e11
 """Features are saved, and progress is shown, after about this many multiplications."""
 
@@ -62,12 +64,17 @@ class Predictor:
         """Yield the outputs at the taps for a few images at a time. Only JAX rounds them to `dtype`."""
         if not self.uses_onnxruntime:
             forward = functools.partial(_forward, self._on_device, taps=self.taps, dtype=dtype)
-            return map_batches(forward, inputs, batch_size_for(self.stack))
-        from optomotor.nets.runtime import runner_batch_size
-
-        size = runner_batch_size(self.stack)
+            return map_batches(forward, inputs, self.batch_size)
+        size = self.batch_size
         batches = (inputs[start : start + size] for start in range(0, len(inputs), size))
-        return parallel_map(functools.partial(_run_padded, self._runner, size if self.int8 else 1), batches, ahead=8)
+        return parallel_map(self._runner, batches, ahead=8) if len(inputs) > size else map(self._runner, batches)
+
+    @functools.cached_property
+    def batch_size(self) -> int:
+        """In onnxruntime a convolutional network is fastest on one image, whose maps then stay in the CPU's cache."""
+        if not self.uses_onnxruntime:
+            return batch_size_for(self.stack)
+        return int(np.clip(TRANSFORMER_BATCH_PRODUCTS / self.stack.products, 1, 16)) if self.stack.is_transformer else 1
 
     @functools.cached_property
     def _runner(self) -> "OnnxRunner":
@@ -95,7 +102,9 @@ class FrozenFeatures:
 
     def compute(self) -> Iterator[float]:
         """Compute those that are missing, and yield the share that is done."""
-        chunk_size = int(np.clip(CACHE_CHUNK_PRODUCTS / max(self._predictor.stack.products, 1), 16, 4096)) // 16 * 16
+        batch_size = self._predictor.batch_size
+        wanted = np.clip(CACHE_CHUNK_PRODUCTS / max(self._predictor.stack.products, 1), 8 * cores(), 4096)
+        chunk_size = math.ceil(wanted / (batch_size * cores())) * batch_size * cores()
         while self._done < len(self._images):
             rows = slice(self._done, self._done + chunk_size)
             pixels = self._images[rows]
@@ -121,8 +130,10 @@ class FrozenFeatures:
         keys = [digest(image) for image in pixels]
         known = cache.read(keys)
         if missing := [row for row, key in enumerate(keys) if key not in known]:
-            computed = self._predictor(pixels[missing], np.float16)
-            new = {keys[row]: features.ravel() for row, features in zip(missing, computed, strict=True)}
+            # A short batch would round its sums differently, and a run must not depend on what the cache held.
+            padding = missing[:1] * (-len(missing) % self._predictor.batch_size)
+            computed = self._predictor(pixels[missing + padding], np.float16)
+            new = {keys[row]: features.ravel() for row, features in zip(missing, computed, strict=False)}
             cache.write(new)
             known |= new
         return np.stack([known[key] for key in keys]).reshape(-1, *self._features.shape[1:])
@@ -156,12 +167,6 @@ def map_batches(function: Callable[[np.ndarray], PyTree], inputs: Images, size: 
         while len(pending) > in_flight:
             result, count = pending.pop(0)
             yield jax.tree.map(lambda x, count=count: np.asarray(x)[:count], result)
-
-
-def _run_padded(runner: "OnnxRunner", size: int, batch: np.ndarray) -> list[np.ndarray]:
-    """A batch of another size rounds its sums differently, and cached features must equal computed ones."""
-    padded = np.resize(batch, (size, *batch.shape[1:])) if len(batch) < size else batch
-    return [output[: len(batch)] for output in runner(padded)]
 
 
 @functools.partial(compiled, static=("taps", "dtype"))

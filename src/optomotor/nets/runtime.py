@@ -18,9 +18,6 @@ from optomotor.nets.sequential import Sequential
 Session = Callable[[dict[str, np.ndarray]], list[np.ndarray]]
 """It runs a graph on named inputs."""
 
-BATCH_PRODUCTS = 6e9
-"""A transformer's batch has about this many multiplications, so that its matrices have a few hundred rows."""
-
 
 def import_onnxruntime() -> ModuleType:
     """Import it with its telemetry off. It would otherwise report its use to Microsoft."""
@@ -58,11 +55,6 @@ class OnnxRunner:
 
     def __call__(self, batch: np.ndarray) -> list[np.ndarray]:
         return self._session({"input": np.asarray(batch, np.float32)})
-
-
-def runner_batch_size(stack: Sequential) -> int:
-    """A convolutional network is fastest on one image at a time, whose maps then stay in the CPU's cache."""
-    return int(np.clip(BATCH_PRODUCTS / stack.products, 1, 16)) if stack.is_transformer else 1
 
 
 class Speed(NamedTuple):

@@ -61,6 +61,11 @@ class Sequential(eqx.Module):
         return sorted({shape[:2]: i for i, shape in enumerate(self.shapes) if len(shape) == 3}.values())
 
     @property
+    def stride(self) -> int:
+        """The pixels across that one cell of its last feature map stands for, or one patch of a transformer."""
+        return math.prod(layer.stride for layer in self.layers)
+
+    @property
     def products(self) -> int:
         """The multiplications for one input."""
         return sum(map(Layer.products, self.layers, self.shapes))

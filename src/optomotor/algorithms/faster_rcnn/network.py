@@ -6,9 +6,8 @@ interest (RoI), and from those the box head predicts a class and a refined box.
 """
 
 import dataclasses
-import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import ClassVar, NamedTuple, cast
+from typing import ClassVar, NamedTuple, TypeVar, cast
 
 import equinox as eqx
 import jax
@@ -36,6 +35,7 @@ OBJECTNESS_WEIGHT = 0.35
 """A box's score is a geometric mean of its class probability and the RPN's objectness, which has this weight."""
 MAX_PROPOSALS = 4096
 
+Map = TypeVar("Map")
 Suppression = Callable[..., tuple[Array, Array]]
 """`nms`, or a function that does the same."""
 
@@ -64,28 +64,29 @@ class Detections(NamedTuple):
 
 
 class Geometry(NamedTuple):
-    """The shapes and strides of the feature maps that the FPN takes from the backbone."""
+    """The shapes and strides of the FPN's levels, and the backbone's maps that they are made from."""
 
     taps: tuple[int, ...]
-    """For each level, how many layers of the backbone are below it."""
+    """For each map, how many layers of the backbone are below it. A transformer has only one."""
     maps: tuple[tuple[int, ...], ...]
+    """The rows and columns of each level."""
     strides: tuple[int, ...]
     frame: tuple[int, ...]
 
     @staticmethod
     def of(backbone: Sequential) -> "Geometry":
+        if backbone.is_transformer:
+            rows, columns, _ = backbone.shapes[-1]
+            stride = backbone.stride
+            levels = (2 * rows, 2 * columns), (rows, columns), (rows // 2, columns // 2)
+            return Geometry((len(backbone.layers),), levels, (stride // 2, stride, 2 * stride), backbone.shape)
         taps = tuple(backbone.stage_ends[-LEVELS:])
-        strides = tuple(stride_of(backbone[:tap]) for tap in taps)
-        return Geometry(taps, tuple(backbone.shapes[tap] for tap in taps), strides, backbone.shape)
-
-
-def stride_of(stack: Sequential) -> int:
-    doublings = sum(layer.kind == "upsample" for layer in stack.layers)
-    return math.prod(layer.stride for layer in stack.layers) // 2**doublings
+        strides = tuple(backbone[:tap].stride for tap in taps)
+        return Geometry(taps, tuple(backbone.shapes[tap][:2] for tap in taps), strides, backbone.shape)
 
 
 def init_heads(samples: Sequence[np.ndarray], width: int, classes: int, rng: np.random.Generator) -> Heads:
-    """Initialise the heads. `samples` are a few images' maps at each level, used to standardise the channels."""
+    """Initialise the heads. `samples` are a few images' maps from the backbone, used to standardise the channels."""
 
     def stack(shape: tuple[int, ...], *layers: Layer) -> Sequential:
         return Sequential((), (), shape).extend(layers, rng)
@@ -103,12 +104,18 @@ def init_heads(samples: Sequence[np.ndarray], width: int, classes: int, rng: np.
     conv = Layer("conv", width, 3, 1, 1, "relu")
     dense = Layer("dense", BOX_HEAD_WIDTH, activation="relu")
     dropout = Layer("dropout", rate=DROPOUT)
-    levels = [(*maps.shape[1:3], width) for maps in samples]
+    lateral_layers = [Layer("conv", width, 1)] * LEVELS
+    if len(samples) == 1:
+        # As in ViTDet (Li et al. 2022), a finer and a coarser level are made from a transformer's one map.
+        lateral_layers = [Layer("upsample", width), Layer("conv", width, 1), Layer("conv", width, 2, 2)]
+    sources = _for_each_level(samples)
+    laterals = tuple(stack(maps.shape[1:], layer) for maps, layer in zip(sources, lateral_layers, strict=True))
+    levels = [lateral.shapes[-1] for lateral in laterals]
     rpn_bias = np.tile([-4, 0, 0, 0, 0], SIZES * RATIOS)  # Few anchors hold an object.
-    roi_width = ROI_SIZE * ROI_SIZE * width + sum(maps.shape[3] for maps in samples[1:])
+    roi_width = ROI_SIZE * ROI_SIZE * width + sum(maps.shape[3] for maps in _coarse_maps(samples))
     return Heads(
         scales=tuple(map(scale, samples)),
-        laterals=tuple(stack(maps.shape[1:], Layer("conv", width, 1)) for maps in samples),
+        laterals=laterals,
         smoothing=tuple(stack(level, conv) for level in levels),
         rpn_head=stack(levels[0], conv),
         rpn_outputs=tuple(output(level, Layer("conv", len(rpn_bias), 1), rpn_bias) for level in levels),
@@ -124,11 +131,11 @@ def feature_pyramid(heads: Heads, maps: Sequence[Array], strides: Sequence[int])
     Gives the levels, and the maps that RoI align pools from: the finest level, and the backbone's coarser maps.
     """
     maps = [scale(x) for scale, x in zip(heads.scales, maps, strict=True)]
-    merged = [lateral(x) for lateral, x in zip(heads.laterals, maps, strict=True)]
+    merged = [lateral(x) for lateral, x in zip(heads.laterals, _for_each_level(maps), strict=True)]
     for level in reversed(range(LEVELS - 1)):
         merged[level] += _upsample(merged[level + 1], strides[level + 1] // strides[level], merged[level].shape)
     levels = [smooth(x) for smooth, x in zip(heads.smoothing, merged, strict=True)]
-    return levels, [levels[0], *maps[1:]]
+    return levels, [levels[0], *_coarse_maps(maps)]
 
 
 def run_rpn(heads: Heads, levels: Sequence[Array]) -> tuple[Array, Array]:
@@ -156,7 +163,7 @@ def roi_features(maps: Sequence[Array], regions: Array, strides: Sequence[int]) 
     def pool(maps: Sequence[Array], regions: Array) -> Array:
         margin = ROI_MARGIN * (regions[:, 2:] - regions[:, :2])
         grid = roi_align(maps[0], regions + jnp.concatenate([-margin, margin], 1), strides[0], ROI_SIZE, 3)
-        means = [roi_align(x, regions, stride, 1, 6) for x, stride in zip(maps[1:], strides[1:], strict=True)]
+        means = [roi_align(x, regions, stride, 1, 6) for x, stride in zip(maps[1:], strides[1:], strict=False)]
         return jnp.concatenate([x.reshape(len(regions), -1) for x in (grid, *means)], 1)
 
     features = jax.vmap(pool)(maps, regions)
@@ -224,6 +231,15 @@ def detect(
     region, labels = jnp.divmod(best, class_scores.shape[1])
     kept, valid = suppress(boxes[region], scores, DETECTION_NMS_IOU, count, labels)
     return boxes[region[kept]], jnp.where(valid, scores[kept], 0), labels[kept], regions, objectness
+
+
+def _for_each_level(maps: Sequence[Map]) -> list[Map]:
+    return list(maps) * (LEVELS // len(maps))
+
+
+def _coarse_maps(maps: Sequence[Map]) -> Sequence[Map]:
+    """Give the backbone's maps that have the strides of the second level and up."""
+    return maps[1:] or maps
 
 
 def _upsample(x: Array, factor: int, shape: tuple[int, ...]) -> Array:

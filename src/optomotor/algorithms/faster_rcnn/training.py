@@ -6,13 +6,14 @@ On a CPU those layers cost many times what the rest does, so this is what makes 
 import dataclasses
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Self, TypeVar, cast
 
 import jax
 import numpy as np
 from jaxtyping import Array, Float, UInt32
 
+from optomotor.algorithms.backbone_choice import pass_seconds
 from optomotor.algorithms.faster_rcnn.anchors import anchor_boxes, anchor_shapes, box_sides, frame_for
 from optomotor.algorithms.faster_rcnn.augment import make_view
 from optomotor.algorithms.faster_rcnn.backbone import COARSEST_STRIDE, complete_pyramid, drop_coarsest_stage
@@ -35,12 +36,12 @@ from optomotor.data.image_set import Boxes, BoxFlag, Split
 from optomotor.data.pictures import ImageShape
 from optomotor.devices import shard_batch
 from optomotor.errors import BadInput
-from optomotor.machine import free_memory
+from optomotor.machine import free_memory, parallel_map
 from optomotor.nets.backbones import sources
 from optomotor.nets.layer_spec import parse_layers
 from optomotor.nets.optimisers import Optimiser, create_train_state
 from optomotor.nets.options import FINETUNE_HELP, Finetune
-from optomotor.nets.pretrained import count_frozen_layers
+from optomotor.nets.pretrained import count_frozen_layers, cut_to_feature_maps
 from optomotor.nets.sequential import Sequential
 from optomotor.nets.train_state import TrainState
 from optomotor.settings import setting, with_defaults
@@ -57,10 +58,9 @@ FEWEST_EPOCHS, MOST_EPOCHS = 4, 60
 EPOCHS_PER_VIEW = 3
 MOST_USUAL_PROPOSALS = 512
 """The most proposals by default. In a more crowded image, the detector retries with more."""
-TUNING_RATE = 8
-"""About how many images a whole ResNet learns from in a second on two cores."""
-TUNING_EPOCHS = 10
-"""The whole backbone learns if a budget in minutes allows this many."""
+USUAL_MINUTES = 3
+PASS_SHARE, VIEWS_SHARE = 0.25, 0.45
+"""The shares of the budget that a transformer may take for one view of every image, and for all views."""
 
 Example = tuple[list[np.ndarray], Targets]
 """The frozen layers' feature maps for one view of an image, and its ground truth."""
@@ -93,21 +93,38 @@ class FasterRCNN:
         source = sources.resolve_source(self.pretrained, wanted, task.has_encoder)
         self = dataclasses.replace(self, pretrained=sources.RESNET_18 if source == sources.ANY else source)
         from_scratch = self.pretrained == sources.NONE and not task.has_encoder
-        affordable_images = 60 * (task.minutes or 0) * TUNING_RATE
-        freeze = self.pretrained != sources.NONE and affordable_images < TUNING_EPOCHS * task.training
-        self = with_defaults(
-            self, layers=SCRATCH_BACKBONE if from_scratch else "", finetune="none" if freeze else "all"
-        )
+        # On a CPU's budget, tuning a pretrained backbone allows so few updates that it often ends far worse.
+        finetune = "all" if self.pretrained == sources.NONE else "none"
+        self = with_defaults(self, layers=SCRATCH_BACKBONE if from_scratch else "", finetune=finetune)
         training = np.flatnonzero(task.found.splits == Split.TRAIN).tolist()
         most_boxes = max((len(task.found.boxes[i].labels) for i in training), default=0)
         self = with_defaults(self, proposals=min(max(3 * _round_up_to_8(most_boxes), 48), MOST_USUAL_PROPOSALS))
         self = with_defaults(self, regions=min(max(2 * self.proposals // 3, 2), 256))
         if self.regions > self.proposals:
             raise BadInput(f"regions must be at most proposals, which is {self.proposals}.")
-        return with_defaults(self, views=0 if self.finetune == "all" else 24)
+        views = 24
+        if transformer := self._transformer(task):
+            frame = (task.size[0], task.size[-1], 3) if task.size else self.frame(task)
+            passes = VIEWS_SHARE * _budget_seconds(task) / pass_seconds(task, cut_to_feature_maps(transformer, frame))
+            views = int(np.clip(round(passes), 1, views))
+        return with_defaults(self, views=0 if self.finetune == "all" else views)
 
     def frame(self, task: TaskInfo) -> ImageShape:
-        return frame_for(task.found)
+        """A transformer's cost grows faster than the area, so its frame is cut to what the budget pays for."""
+        frame = wanted = frame_for(task.found)
+        if transformer := self._transformer(task):
+            patch = transformer.stride
+            for zoom in np.arange(1, 0.1, -0.02):
+                height, width = (max(round(zoom * side / patch), 2) * patch for side in wanted[:2])
+                frame = height, width, 3
+                if pass_seconds(task, cut_to_feature_maps(transformer, frame)) <= PASS_SHARE * _budget_seconds(task):
+                    break
+        return frame
+
+    def _transformer(self, task: TaskInfo) -> Sequential | None:
+        """Give the encoder that the run starts from, if it is a transformer."""
+        encoder = task.encoder if self.pretrained == sources.NONE else task.load_backbone(self.pretrained)
+        return encoder if encoder and encoder.is_transformer else None
 
     def make_curriculum(self, data: Dataset, encoder: Sequential | None, rng: np.random.Generator) -> Curriculum:
         if not any((data.train.boxes(row).marks == BoxFlag.PLAIN).any() for row in range(len(data.train))):
@@ -115,7 +132,7 @@ class FasterRCNN:
         backbone, frozen = self._build_backbone(data, encoder, rng)
         trainer = DetectorTrainer(self, data, backbone, frozen, rng)
         steps = math.ceil(_usual_images(len(data.train)) / min(self.batch_size, len(data.train)))
-        stages = [Stage("training", steps, trainer.train_step)]
+        stages = [Stage("training", steps, trainer.train_step, prepare=trainer.prepare)]
         return Curriculum(trainer.state, stages, trainer.network, trainer.validate, 0.4, frozen=trainer.frozen)
 
     def _build_backbone(
@@ -143,6 +160,7 @@ class DetectorTrainer:
         self.frozen = backbone[:frozen]
         self._frozen_taps = (*(tap for tap in self.geometry.taps if tap < frozen), frozen)
         self._frozen_predictor = Predictor(self.frozen, int8=True, taps=self._frozen_taps)
+        self._is_prepared = False
         self._box_slots = _round_up_to_8(max(len(data.train.boxes(row).labels) for row in range(len(data.train))))
         self._cache: dict[CacheKey, object] = {}
         view_bytes = 2 * sum(math.prod(backbone.shapes[tap]) for tap in self._frozen_taps)
@@ -171,27 +189,30 @@ class DetectorTrainer:
         tuned, _, _ = train_state.network
 
         def run_frozen_layers(row: int) -> list[np.ndarray]:
-            return self._run_frozen_layers(images[row])
+            return self._get_or_compute(("validation", row), lambda: self._run_frozen_layers(images[row]))
 
         detections: list[Detections] = []
-        for row in range(len(images)):
-            frozen_maps = self._get_or_compute(("validation", row), functools.partial(run_frozen_layers, row))
+        for frozen_maps in self._map(run_frozen_layers, range(len(images))):
             detections += detector.detect_from(
                 _backbone_maps(tuned, frozen_maps, self.geometry, len(self.frozen.layers))
             )
         truth = [images.boxes(row) for row in range(len(images))]
         return precision_recall(detections, truth, len(self.data.classes)).map50
 
+    def prepare(self) -> Iterator[float]:
+        """Cache each image's first view, so that a schedule in minutes does not run on while few updates are made."""
+        count = min(len(self.data.train), self._cache_capacity) if self.settings.views else 0
+        if not self._is_prepared:
+            unchanged = functools.partial(self._cached_example, number=0, seed=0)  # The first view is not random.
+            yield from (done / count for done, _ in enumerate(self._map(unchanged, range(count)), 1))
+        self._is_prepared = True
+
     def train_step(self, train_state: TrainState, step: UpdateStep) -> tuple[TrainState, Metrics]:
         settings = self.settings
         count = len(self.data.train)
         epoch = step.epoch(count, settings.batch_size)
-        if settings.views and (0, 0) not in self._cache and len(self._cache) < self._cache_capacity:
-            # All at once, so that a schedule in minutes does not run on while few updates are made.
-            for row in range(min(count, self._cache_capacity)):
-                self._cached_example(row, 0, step.seed)
         rows = step.rows(count, settings.batch_size).tolist()
-        examples = [self._next_example(row, epoch, step.seed) for row in rows]
+        examples = list(self._map(functools.partial(self._next_example, epoch=epoch, seed=step.seed), rows))
         frozen_maps, truth = jax.tree.map(lambda *parts: np.concatenate(parts), *examples)
         truth = truth.trim_padding()
         rate = settings.learning_rate * step.rate
@@ -237,6 +258,10 @@ class DetectorTrainer:
             return [image[None]]
         return self._frozen_predictor.run_taps(image[None], np.float16)
 
+    def _map(self, function: Callable[[int], Cached], rows: Sequence[int]) -> Iterator[Cached]:
+        """onnxruntime gives each image one core, so several images go through it at a time."""
+        return parallel_map(function, rows) if self._frozen_predictor.uses_onnxruntime else map(function, rows)
+
     def _get_or_compute(self, key: CacheKey, compute: Callable[[], Cached]) -> Cached:
         value = cast("Cached | None", self._cache.get(key)) or compute()
         if len(self._cache) < self._cache_capacity:
@@ -252,6 +277,10 @@ def _make_targets(boxes: Boxes, mirrored: bool, slots: int) -> Targets:
 
 def _round_up_to_8(count: int) -> int:
     return 8 * max(math.ceil(count / 8), 1)
+
+
+def _budget_seconds(task: TaskInfo) -> float:
+    return 60 * (task.minutes or USUAL_MINUTES)
 
 
 def _usual_images(count: int) -> int:

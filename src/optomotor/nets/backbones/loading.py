@@ -1,7 +1,6 @@
 """Loads a pretrained network as a `Sequential` that takes bytes and gives one vector of features."""
 
 import json
-import math
 import re
 
 import numpy as np
@@ -30,11 +29,6 @@ def load_backbone(source: str) -> Sequential:
     except (OSError, LookupError, ValueError, TypeError, AttributeError, safetensors.SafetensorError) as error:
         reason = f"it has no weight {error}" if isinstance(error, KeyError) else str(error)
         raise BadInput(f"{source} is not a {SUPPORTED} in safetensors, with timm's names ({reason}).") from None
-
-
-def cell_side(backbone: Sequential) -> int:
-    """Give the pixels across that one cell of the last feature map stands for, or one patch of a transformer."""
-    return math.prod(layer.stride for layer in backbone.layers)
 
 
 def _build_backbone(state: StateDict, config: Json) -> Sequential:

@@ -24,8 +24,6 @@ GROWTH = 3
 """Toward a target, each cycle of the learning rate is this many times as long as the one before."""
 REPORT_SECONDS = 2.5
 PRODUCTS_A_SECOND = 4.5e10
-CLEAR_LEAD = 2
-"""A later model replaces a first stage's that stands if it leads by this many times the noise of the score."""
 VERDICT_SHARE = 0.5
 """Under --minutes, fine-tuning stops if it is still behind the first stage's model after this share of it."""
 WHOLE = 1 - 1e-9
@@ -148,7 +146,7 @@ class ImageJob(Job):
         # Within a cycle there are many checks, and one of them would be lucky.
         met = target is not None and self._sign * (score - target) >= (0 if ended else 3 * self._score_noise(score))
         lead = math.inf if record.best_score is None else self._sign * (score - record.best_score)
-        if met or (lead > CLEAR_LEAD * self._score_noise(score) if self._first_stage_stands else lead >= 0):
+        if met or (lead > self._clear_lead if self._first_stage_stands else lead >= 0):
             self._best, record.best_score, record.best_steps = self.network, score, self.steps
         record.is_futile = self._first_stage_stands and not ended and share >= VERDICT_SHARE and lead < 0
         return score, met
@@ -198,6 +196,11 @@ class ImageJob(Job):
     @property
     def _first_stage_stands(self) -> bool:
         return self.curriculum.prefers_first_stage and self.record.best_steps == 1
+
+    @property
+    def _clear_lead(self) -> float:
+        """By how much a later model must beat the first stage's: twice the noise of that score, and one image."""
+        return 2 * self._score_noise(self.record.best_score or 0.0) + 1 / len(self.data.validation)
 
     def _frozen_arrays(self, network: ImageNetwork) -> Arrays:
         """Name those of the network's arrays that belong to the frozen layers."""

@@ -11,7 +11,7 @@ from optomotor.envs.interface import EnvFactory
 from optomotor.errors import BadInput
 from optomotor.machine import require_memory
 from optomotor.nets.backbones import sources
-from optomotor.nets.backbones.loading import cell_side, load_backbone
+from optomotor.nets.backbones.loading import load_backbone
 from optomotor.nets.network import Architecture
 from optomotor.nets.pretrained import PretrainedEncoder, picture_shape
 from optomotor.nets.sequential import Sequential
@@ -87,7 +87,7 @@ def _make_encoder(
 def _load_backbone_for(source: str, spaces: Spaces) -> Sequential:
     """It sees the observation at about its own size, in whole cells of the last feature map."""
     backbone = load_backbone(source)
-    cell = cell_side(backbone)
+    cell = backbone.stride
     height, width = (round(np.clip(side, *BACKBONE_SIDES) / cell) * cell for side in _input_shape(spaces)[:2])
     return backbone.resize((height, width, 3))
 
