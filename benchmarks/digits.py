@@ -33,7 +33,7 @@ def fashion() -> None:
 
 
 def long() -> None:
-    show("Fashion-MNIST, --minutes 8", [ours(FASHION, "--minutes=8")])
+    show("Fashion-MNIST, --minutes 10", [ours(FASHION, "--minutes=10")])
 
 
 def defaults() -> None:

@@ -148,7 +148,7 @@ def test_int8_shrinks_the_file_and_says_what_it_scores(backbone, portable, capfd
     facts = writing.read_facts(small)
     assert facts["score_before"] == run.score
     assert facts["score_after"] == pytest.approx(run.score, abs=0.1)
-    assert small.stat().st_size < (0.5 if backbone == DINO else 1) * whole.stat().st_size
+    assert backbone == MOBILENET or small.stat().st_size < 0.5 * whole.stat().st_size  # That one is mostly graph.
     load_strictly(small, capfd)
     session, operators = load_strictly(whole, capfd)
     assert session.get_inputs()[0].shape == ([1, 32, 32, 3] if portable else ["batch", "height", "width", 3])

@@ -63,6 +63,15 @@ def test_the_kernel_head_learns_a_class_with_two_looks():
     assert np.mean(np.argmax(head(features[100:]), 1) == labels[100:]) > 0.97
 
 
+def test_with_few_centres_the_hardest_images_are_among_them():
+    rng, labels = np.random.default_rng(0), np.arange(300) % 2
+    features = rng.normal(size=(2, 20))[labels] + 0.3 * rng.normal(size=(300, 20))
+    features[[0, 2]] = features[1] + 3 * np.eye(20)[0] + 0.1 * rng.normal(size=(2, 20))  # A rare look of class 0.
+    train, nothing = (kernel_head.Labelled(features[:count].astype("f"), labels[:count]) for count in (300, 0))
+    head, _ = kernel_head.fit_kernel_head(kernel_head.make_blank_head((20,), 20, 2), train, nothing)
+    assert np.argmax(head(features[[0, 2]]), 1).tolist() == [0, 0]
+
+
 def test_leave_one_out_scores_are_those_of_a_fit_without_the_image(monkeypatch):
     monkeypatch.setattr(kernel_head, "PENALTIES", (0.3,))
     points, labels = np.random.default_rng(0).normal(size=(30, 4)), np.arange(30) % 3

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from optomotor.algorithms.calibration import fit_logit_scale, softmax
+from optomotor.data.splits import order_by_turns
 from optomotor.machine import allocate
 from optomotor.nets.backend import LAYER_NORM_EPSILON, Shape
 from optomotor.nets.layer import Layer, name_by_place
@@ -67,6 +68,20 @@ def make_blank_head(shape: Shape, centres: int, classes: int) -> Sequential:
 
 def fit_kernel_head(blank: Sequential, train: Labelled, validation: Labelled) -> tuple[Sequential, LabelCheck]:
     """Fill in the weights of `make_blank_head`. Also gives the leave-one-out answers for the training images."""
+    count = len(blank.weights[0]["3.weight"])
+    by_turns = order_by_turns(train.labels, np.random.default_rng(0))
+    head, check = _fit_with_centres(blank, train, validation, by_turns[:count])
+    if count == len(train.labels):
+        return head, check
+    # As with an SVM's support vectors, the images near a boundary make the most useful centres.
+    hardest = np.argsort(check.label_probabilities, kind="stable")[: count // 2]
+    others = by_turns[~np.isin(by_turns, hardest)]
+    return _fit_with_centres(blank, train, validation, np.r_[hardest, others][:count])
+
+
+def _fit_with_centres(
+    blank: Sequential, train: Labelled, validation: Labelled, centre_rows: np.ndarray
+) -> tuple[Sequential, LabelCheck]:
     centre_count, classes = blank.weights[0]["3.weight"].shape
     sample = train.features[:: len(train.features) // CHUNK_ROWS + 1].astype(np.float32)
     factor = np.full(sample.shape[1], 1 / (sample.std(0).mean() + 1e-9), np.float32)
@@ -78,7 +93,7 @@ def fit_kernel_head(blank: Sequential, train: Labelled, validation: Labelled) ->
         x -= x.mean(1, keepdims=True)
         return x / np.sqrt(np.square(x).sum(1, keepdims=True) + LAYER_NORM_EPSILON * x.shape[1])
 
-    centres = normalise(train.features[_choose_centres(train.labels, centre_count)])
+    centres = normalise(train.features[centre_rows])
 
     def kernel(features: np.ndarray) -> np.ndarray:
         return np.exp(GAMMA * (normalise(features) @ centres.T - 1))
@@ -100,14 +115,6 @@ def fit_kernel_head(blank: Sequential, train: Labelled, validation: Labelled) ->
         {"weight": logit_scale * alpha, "bias": np.zeros(classes, np.float32)},
     ]
     return blank.with_layer(0, name_by_place(weights)), LabelCheck.of(softmax(logit_scale * left_out), train.labels)
-
-
-def _choose_centres(labels: np.ndarray, count: int) -> np.ndarray:
-    """The classes take turns to give an image, so a rare class gives all of its own."""
-    order = np.random.default_rng(0).permutation(len(labels))
-    order = order[np.argsort(labels[order], kind="stable")]
-    rank_in_class = np.arange(len(order)) - np.searchsorted(labels[order], labels[order])
-    return order[np.argsort(rank_in_class, kind="stable")[:count]]
 
 
 def _solve_ridge(

@@ -138,15 +138,21 @@ def _strata(image_set: ImageSet) -> np.ndarray:
 
 def keep_labels(labels: np.ndarray, count: int | None, seed: int) -> np.ndarray:
     """Replace all but `count` labels with NO_LABEL. The classes take turns, so each keeps about as many."""
-    order = np.random.default_rng([seed, 3]).permutation(np.flatnonzero(labels != NO_LABEL))
+    order = order_by_turns(labels, np.random.default_rng([seed, 3]))
     if count is None or count >= len(order):
         return labels
-    order = order[np.argsort(labels[order], kind="stable")]
-    rank_in_class = np.arange(len(order)) - np.searchsorted(labels[order], labels[order])
-    chosen = order[np.argsort(rank_in_class, kind="stable")[:count]]
+    chosen = order[:count]
     kept = np.full_like(labels, NO_LABEL)
     kept[chosen] = labels[chosen]
     return kept
+
+
+def order_by_turns(labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Shuffle the labelled rows so that the classes take turns. A rare class then has all its rows near the front."""
+    order = rng.permutation(np.flatnonzero(labels != NO_LABEL))
+    order = order[np.argsort(labels[order], kind="stable")]
+    rank_in_class = np.arange(len(order)) - np.searchsorted(labels[order], labels[order])
+    return order[np.argsort(rank_in_class, kind="stable")]
 
 
 def describe_splits(image_set: ImageSet, ids: np.ndarray, splits: np.ndarray) -> dict[str, object]:

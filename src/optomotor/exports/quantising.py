@@ -14,8 +14,8 @@ from optomotor.exports.converting import subgraphs
 from optomotor.exports.signatures import IMAGE
 from optomotor.nets.runtime import import_onnxruntime
 
-FEWEST_WEIGHTS = 4096
-"""A smaller tensor stays in float32, since quantising it would save next to nothing."""
+FEWEST_WEIGHTS = 16_384
+"""A smaller tensor stays in float32. It would save little, and a network's small early layers are its most delicate."""
 
 
 def has_convolutions(model: onnx.ModelProto) -> bool:

@@ -11,6 +11,7 @@ from jaxtyping import ArrayLike
 
 from optomotor import trees
 from optomotor.algorithms.backbone_choice import float_speed
+from optomotor.algorithms.inference import Predictor
 from optomotor.algorithms.stages import Curriculum, ImageNetwork, Stage, UpdateStep
 from optomotor.data.dataset import Dataset
 from optomotor.jsontypes import Json
@@ -184,8 +185,8 @@ class ImageJob(Job):
 
     @functools.cached_property
     def _scoring_speed(self) -> float:
-        """In multiplications a second. A large frozen backbone runs in onnxruntime, whose speed can be measured."""
-        if not self.curriculum.prefers_first_stage:
+        """In multiplications a second. A large network runs in onnxruntime, whose speed can be measured."""
+        if not Predictor(self._best.encoder).uses_onnxruntime:
             return PRODUCTS_A_SECOND
         return float_speed(self._best.encoder, timed=True)
 
