@@ -34,7 +34,7 @@ folder, times = sys.argv[1], []
 with tempfile.TemporaryDirectory() as scratch:
     compare_operators(f"{scratch}/operators.npz")
     ours(folder, "--steps=1", "--set=validation=0")  # Fills the cache.
-    for minutes in sys.argv[2:] or ["1.5", "3", "6.5"]:
+    for minutes in sys.argv[2:] or ["1.5", "3"]:
         mine = ours(folder, "--minutes", minutes, "--set=validation=0", out=f"{scratch}/{minutes}")
         trained, sizes = mine["rows"][-1]["seconds"], f"wall {mine['wall']:.0f} s | {mine['megabytes']:.0f} MB"
         print(f"--minutes {minutes}: {mine['score']:.4f}, {mine['map50_95']:.4f} | trained {trained:.0f} s | {sizes}")

@@ -6,8 +6,7 @@ import re
 import sys
 import threading
 import time
-import urllib.parse
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from fractions import Fraction
 from typing import TYPE_CHECKING
 
@@ -32,10 +31,22 @@ def is_live(name: str) -> bool:
 
 def without_secrets(name: str) -> str:
     """A camera's URL often holds its password or a token, which must not reach a log or a table."""
-    if not STREAM.fullmatch(name):
-        return name
-    parts = urllib.parse.urlsplit(name)
-    return urllib.parse.urlunsplit((parts.scheme, parts.netloc.rpartition("@")[2], parts.path, "", ""))
+    return re.sub(r"(?<=://)[^/]*@|[?#].*", "", name) if STREAM.fullmatch(name) else name
+
+
+@contextlib.contextmanager
+def ending_normally(is_live_now: Callable[[], bool]) -> Iterator[list[BaseException]]:
+    """A live source only ends by being stopped, so what was written of it must be kept.
+
+    This holds back Ctrl-C or the closing of a generator, in the list that it gives. Raise it once the files are closed.
+    """
+    stops: list[BaseException] = []
+    try:
+        yield stops
+    except (KeyboardInterrupt, GeneratorExit) as stop:
+        if not is_live_now():
+            raise
+        stops.append(stop)
 
 
 def live_frames(name: str) -> Iterator[tuple[int, VideoFrame]]:

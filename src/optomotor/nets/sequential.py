@@ -101,7 +101,8 @@ class Sequential(eqx.Module):
 
     def resize(self, shape: Shape) -> "Sequential":
         stack = Sequential(self.weights, self.layers, shape)
-        if stack._weight_shapes() != self._weight_shapes() or (shape != self.shape and self.has_user_module):
+        is_rigid = self.has_user_module or any(layer.kind == "grid" for layer in self.layers)
+        if (is_rigid and shape != self.shape) or stack._weight_shapes() != self._weight_shapes():
             raise BadInput(f"The encoder takes images of {self.shape[0]}×{self.shape[1]} only. Leave size as it is.")
         return stack
 

@@ -76,13 +76,15 @@ def _section(task: str, kind: AnyKind, groups: list[Group]) -> Json:
     names = dict.fromkeys(name for each in choices for name in each)
     curves = [[run.rows for run in group] for group in groups]
     returns = [[run.result["returns"] for run in group if run.result and run.result["returns"]] for group in groups]
+    is_one_point = len(groups) == len(groups[0]) == 1 and [row["steps"] for row in groups[0][0].rows] == [1]
+    axes = () if is_one_point else ("steps", "seconds")  # A model that was fitted outright has no curve.
     return {
         "task": task,
         "kind": kind,
         "metric": kind.metric,
         "groups": [_group(index, group, groups) for index, group in enumerate(groups)],
         "settings": [(name, [each.get(name, "") for each in choices]) for name in names],
-        "curves": {x: charts.plot_learning_curves(curves, x, kind.metric) for x in ("steps", "seconds")},
+        "curves": {x: charts.plot_learning_curves(curves, x, kind.metric) for x in axes},
         "spread": charts.plot_returns(returns, kind.metric) if any(returns) else None,
     }
 

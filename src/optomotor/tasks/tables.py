@@ -4,6 +4,7 @@ import csv
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
+from optomotor.data import live
 from optomotor.errors import BadInput
 from optomotor.jsontypes import Json
 from optomotor.training.folder import atomic_write
@@ -15,29 +16,25 @@ FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 def write_table(
     lines: Iterable[Json], path: Path, columns: Sequence[str], make_row: Callable[[Json], Sequence[object]]
 ) -> Iterator[Json]:
-    """Pass the lines on, and write a row for each. `make_row` gives the `columns` that hold the model's answer.
-
-    A camera's lines never end, so the table is also kept when the caller or Ctrl-C stops them.
-    """
+    """Pass the lines on, and write a row for each. `make_row` gives the `columns` that hold the model's answer."""
     _refuse_other_table(path)
-    stop: BaseException | None = None
+    source = ""
     # The byte order mark is how Excel knows UTF-8.
     with (
         atomic_write(path) as partial,
         partial.open("w", encoding="utf-8-sig", errors="backslashreplace", newline="") as file,
+        live.ending_normally(lambda: live.is_live(source)) as stops,
     ):
         writer = csv.writer(file)
         writer.writerow(map(_as_text, [*FIRST_COLUMNS, *columns, "error"]))
-        try:
-            for line in lines:
-                answers = [None] * len(columns) if "error" in line else make_row(line)
-                cells = [*map(line.get, FIRST_COLUMNS), *answers, line.get("error")]
-                writer.writerow(map(_as_text, cells))
-                yield line
-        except (KeyboardInterrupt, GeneratorExit) as interruption:
-            stop = interruption
-    if stop:
-        raise stop
+        for line in lines:
+            source = line["file"]
+            answers = [None] * len(columns) if "error" in line else make_row(line)
+            cells = [*map(line.get, FIRST_COLUMNS), *answers, line.get("error")]
+            writer.writerow(map(_as_text, cells))
+            yield line
+    if stops:
+        raise stops[0]
 
 
 def _as_text(value: object) -> object:

@@ -11,6 +11,7 @@ import numpy as np
 
 from optomotor.algorithms.faster_rcnn.network import Detector
 from optomotor.compiling import jax_session
+from optomotor.data import live
 from optomotor.data.pictures import PixelRange, load_upright
 from optomotor.errors import BadInput
 from optomotor.jsontypes import Json
@@ -45,8 +46,8 @@ def write_pictures(
     from optomotor.reports.video import video_writer
 
     add: Callable[[np.ndarray], None]
-    source = None
-    with contextlib.ExitStack() as films:
+    source = ""
+    with contextlib.ExitStack() as films, live.ending_normally(lambda: live.is_live(source)) as stops:
         for prediction in predictions:
             if prediction.picture is not None:
                 boxes = [
@@ -69,6 +70,8 @@ def write_pictures(
                         picture.save(partial, "jpeg", quality=92)
                 prediction.line["picture"] = str(path)
             yield prediction
+    if stops:
+        raise stops[0]
 
 
 def write_coco(

@@ -46,7 +46,11 @@ def _stats(result: Json) -> list[Stat]:
     else:
         error = f"± {result['standard_error']:.2g} " if "standard_error" in result else ""
         score = Stat(label, format_number(result["score"]), f"{error}on {result['images']} unseen images")
-    return [score, Stat("Training images", f"{result['splits']['train']:,}", f"{result['epochs']} epochs")]
+    epochs = result["epochs"]
+    return [
+        score,
+        Stat("Training images", f"{result['splits']['train']:,}", f"{epochs:g} {'epoch' if epochs == 1 else 'epochs'}"),
+    ]
 
 
 def _filters(encoder: Sequential) -> Iterator[Json]:
