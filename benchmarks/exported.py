@@ -1,21 +1,32 @@
-"""How soon an exported policy answers, in a fresh environment that has onnxruntime and NumPy alone."""
+"""A file of each kind of model, plain and portable, in onnxruntime 1.17, OpenCV's DNN and OpenVINO."""
 
-import subprocess
-import sys
 import tempfile
-from importlib.metadata import version
 
-from harness import ours, verb
+from harness import ours, peer, verb
 
-ROBOT = """
-import importlib.util, sys, timeit, numpy, onnxruntime
-assert not importlib.util.find_spec("jax") and not importlib.util.find_spec("optomotor")
-session, feed = onnxruntime.InferenceSession(sys.argv[1]), {"observation": numpy.ones((1, 4), "float32")}
-print(f"{1e6 * numpy.median(timeit.repeat(lambda: session.run(None, feed), number=1, repeat=20_000)):.1f} µs")
-"""
+MOBILENET = "--set=pretrained=mobilenetv4_conv_small.e2400_r224_in1k"
+NO_VIDEO = "--set=video=false", "--set=episodes=2"
+RUNS = {
+    "policy": ("CartPole-v1", "--target=475"),
+    "policy on pixels": ("breakout", "--algo=pqn", "--steps=1000", *NO_VIDEO),
+    "Q table": ("FrozenLake-v1", "--algo=q-table", "--steps=5000", *NO_VIDEO),
+    "driver": ("road", "--algo=imitation", "--steps=2000", *NO_VIDEO),
+    "classifier": ("shapes", "--steps=50"),
+    "MobileNetV4": ("shapes", MOBILENET),
+    "DINOv2": ("shapes", "--set=pretrained=true", "--set=size=42"),
+    "autoencoder": ("shapes", "--algo=autoencoder", "--steps=50"),
+    "detector": ("shapes-boxes", "--steps=100"),
+}
 
-with tempfile.TemporaryDirectory() as folder:
-    file = verb("export", ours("CartPole-v1", "--target=475", out=f"{folder}/run")["run"])["onnx"]
-    subprocess.run([sys.executable, "-m", "venv", f"{folder}/robot"], check=True)
-    subprocess.run([f"{folder}/robot/bin/pip", "install", "-q", f"onnxruntime=={version('onnxruntime')}"], check=True)
-    subprocess.run([f"{folder}/robot/bin/python", "-I", "-c", ROBOT, file], check=True)
+for label, words in RUNS.items():
+    with tempfile.TemporaryDirectory() as folder:
+        run = ours(*words, out=f"{folder}/run")["run"]
+        greedy = ["--deterministic"] if label.startswith("policy") else []
+        for options in ([], ["--portable"]):
+            exported = verb("export", run, *greedy, *options)
+            tried = peer("runtimes", "runtimes.py", file=exported["onnx"])
+            print(
+                f"{' '.join([label, *options]):<28}{tried['milliseconds']:7.3f} ms | differences: OpenVINO"
+                f" {tried['openvino']}, OpenCV {tried['opencv']} | {exported.get('unsupported', '')}",
+                flush=True,
+            )

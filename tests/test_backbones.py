@@ -131,7 +131,9 @@ def test_features_are_kept_for_the_same_pixels_and_weights_only(monkeypatch, tmp
     def compute(stack, rows):
         seen.clear()
         images = Subset(None, store, np.array(rows), np.zeros(len(rows)))
-        return inference.FrozenFeatures(stack, images, int8=True, keep_on_disk=True).values, sum(seen)
+        return inference.FrozenFeatures(inference.Predictor(stack, int8=True), images, keep_on_disk=True).values, sum(
+            seen
+        )
 
     first, count = compute(backbone, range(8))
     again, new_count = compute(backbone, [9, 7, 0])

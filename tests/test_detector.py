@@ -8,20 +8,30 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from conftest import photo, same_weights, save, see, shell, stopping_at
+from conftest import DINO, contents, photo, same_weights, save, see, shell, stopping_at
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
 import optomotor
-from optomotor.algorithms.faster_rcnn import losses
-from optomotor.algorithms.faster_rcnn.augment import make_view
-from optomotor.algorithms.faster_rcnn.boxes import decode_boxes, encode_boxes, iou, nms, roi_align
+from optomotor.algorithms.faster_rcnn import augment, matching, targets
+from optomotor.algorithms.faster_rcnn.boxes import (
+    Detections,
+    decode_boxes,
+    encode_boxes,
+    generalised_iou,
+    iou,
+    nms,
+    roi_align,
+)
 from optomotor.algorithms.faster_rcnn.mean_ap import precision_recall
-from optomotor.algorithms.faster_rcnn.network import Detections
+from optomotor.algorithms.faster_rcnn.sizing import BoxStatistics, list_tile_scales
+from optomotor.algorithms.faster_rcnn.tiling import Tiling
+from optomotor.data.discovery import find_images
 from optomotor.data.image_set import Boxes, BoxFlag
 from optomotor.data.shapes import shapes_boxes
 from optomotor.reports.video import video_writer
+from optomotor.tasks.detection.model import DetectorModel
 
 SEEDS = st.integers(0, 10_000)
 
@@ -34,13 +44,14 @@ def random_boxes(seed, count=20):
 
 @pytest.fixture(scope="module")
 def finder(tmp_path_factory):
-    return see("shapes-boxes", steps=900, out=tmp_path_factory.mktemp("runs") / "finder")
+    return see("shapes-boxes", steps=400, out=tmp_path_factory.mktemp("runs") / "finder")
 
 
 def test_worked_overlaps_and_codes():
     a, b = jnp.array([[0.0, 0, 4, 2]]), jnp.array([[2.0, 1, 6, 5], [4, 0, 5, 2], [0, 0, 4, 2]])
     assert iou(a, b)[0].tolist() == pytest.approx([2 / 22, 0, 1])
     assert encode_boxes(b[:1], a)[0].tolist() == pytest.approx([0.5, 1, 0, np.log(2)])
+    assert generalised_iou(jnp.tile(a, (3, 1)), b).tolist() == pytest.approx([2 / 22 - 8 / 30, 0, 1], abs=1e-5)
 
 
 @given(SEEDS)
@@ -68,18 +79,79 @@ def test_roi_align_reads_a_ramp_at_the_centres_of_its_bins(size):
     np.testing.assert_allclose(read, expected, atol=1e-4)
 
 
-@given(SEEDS, st.integers(0, 5))
-def test_a_box_moves_with_its_object(seed, number):
-    image, boxes = np.zeros((64, 80, 3), np.uint8), Boxes(np.array([[14.0, 20, 34, 44]]), np.zeros(1), np.zeros(1))
-    image[20:44, 14:34] = 255
-    image[20:44, 14:24, 2] = 128  # Its left half is less blue.
-    view = make_view(image, boxes, (70, 64), number, np.random.default_rng(seed))
-    rows, columns = np.nonzero(view.image[..., 0] > 180)
-    assert view.boxes.corners[0] == pytest.approx(
-        [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1], abs=1.6
+@given(SEEDS)
+def test_a_box_and_a_feature_map_move_with_their_object(seed):
+    image = np.zeros((120, 160, 3), np.uint8)
+    image[50:74, 64:84] = 255
+    image[50:74, 64:74, 2] = 128  # Its left half is less blue.
+    boxes = Boxes(np.array([[64.0, 50, 84, 74]]), np.zeros(1, int), np.zeros(1, int))
+    window = augment.choose_window(boxes, (160, 120), (128, 112), np.ones(1), np.random.default_rng(seed))
+    pixels = augment.crop_pixels(image, window)
+    rows, columns = np.nonzero(pixels[..., 0] > 180)
+    outline = [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]
+    assert augment.crop_boxes(boxes, window).corners[0] == pytest.approx(outline, abs=1.6)
+    blue, left = pixels[rows, columns, 2], columns < columns.mean()
+    assert window.mirrored == (blue[left].mean() > blue[~left].mean())
+
+    own_places = np.moveaxis(np.indices((12, 16), np.float32)[::-1], 0, 2) * 10 + 5  # Each cell's own x and y.
+    places = augment.crop_map(own_places, (160, 120), window, (128, 112), 1)
+    assert places[rows, columns].mean(0) == pytest.approx([74, 62], abs=1)
+
+
+def detections(boxes, scores, labels):
+    boxes = np.array(boxes, np.float32).reshape(-1, 4)
+    return Detections(boxes, np.array(scores, np.float32), np.array(labels, int), boxes, np.array(scores, np.float32))
+
+
+def squares(*starts):
+    return np.array([[start, 0, start + 10, 10] for start in starts], np.float32)
+
+
+def test_worked_confusion():
+    """The guesses: a hit, its duplicate, a wrong class, a difficult object, nothing at all, and one that is unsure."""
+    truth = Boxes(squares(0, 20, 40, 60), np.array([0, 0, 1, 1]), np.array([0, 0, 0, BoxFlag.DIFFICULT]))
+    found = detections(squares(0, 1, 20, 60, 90, 40), [0.9, 0.8, 0.7, 0.7, 0.6, 0.4], [0, 0, 1, 1, 1, 1])
+    outcome = matching.match_detections(found, truth, np.array([0.1, 0.5]))
+    assert matching.count_confusion([outcome], [truth], 2).tolist() == [[1, 1, 0], [0, 0, 1], [1, 1, 0]]
+
+
+def test_each_class_gets_a_threshold_between_its_right_and_its_wrong_boxes():
+    truth = Boxes(squares(0, 20), np.array([0, 1]), np.zeros(2, int))
+    found = detections(squares(0, 50, 20, 70), [0.9, 0.6, 0.3, 0.1], [0, 0, 1, 1])
+    sure, unsure = matching.choose_thresholds([found] * 50, [truth] * 50, 2)
+    assert (sure, unsure) == pytest.approx((0.75, 0.2), abs=0.05)
+
+
+@given(SEEDS)
+def test_tiles_give_each_object_once_and_whole_wherever_the_seams_fall(seed):
+    """A perfect detector sees only its own tile. The first object is longer than the overlap."""
+    rng = np.random.default_rng(seed)
+    starts = np.array([[10, 5], *([x, y] for x in range(0, 240, 30) for y in range(40, 160, 30))]) + rng.integers(
+        9, size=2
     )
-    blue, left = view.image[rows, columns, 2], columns < columns.mean()
-    assert view.mirrored == (blue[left].mean() > blue[~left].mean())
+    objects = np.c_[starts, starts + np.array([[110, 12]] + [[15, 15]] * (len(starts) - 1))]
+    image = np.zeros((rng.integers(160, 200), rng.integers(240, 300), 1), np.uint8)
+    for number, (x0, y0, x1, y1) in enumerate(objects, 1):
+        image[y0:y1, x0:x1] = number
+
+    def detect_perfectly(tiles):
+        for tile in tiles:
+            places = [np.argwhere(tile[..., 0] == number)[:, ::-1] for number in np.unique(tile)[1:]]
+            boxes = [[*each.min(0), *each.max(0) + 1] for each in places]
+            yield detections(boxes, rng.uniform(0.5, 1, len(boxes)), [0] * len(boxes))
+
+    found = Tiling(1.0, 20).detect(image, (96, 96, 1), detect_perfectly)
+    assert sorted(found.boxes.tolist()) == sorted(objects.tolist())
+
+
+def test_only_a_hundred_detections_count_unless_there_are_more_objects():
+    for objects, expected in ((100, 0), (101, pytest.approx(101 / 201))):
+        truth = Boxes(squares(*range(0, 20 * objects, 20)), np.zeros(objects, int), np.zeros(objects, int))
+        guesses = np.r_[squares(*[-50] * 100), truth.corners]
+        matched = precision_recall(
+            [detections(guesses, np.linspace(1, 0.1, len(guesses)), [0] * len(guesses))], [truth], 1
+        )
+        assert (matched.map50, matched.max_detections > 100) == (expected, objects > 100)
 
 
 @pytest.mark.parametrize(
@@ -100,7 +172,12 @@ def test_it_learns_to_find_shapes_in_files_and_videos_of_any_size(finder):
     assert (finder.algo, finder.metric, len(finder.per_class)) == ("faster-rcnn", "map50", 5)
     assert finder.score >= finder.map50_95 > 0.4
     assert finder.score > 0.75
-    assert all(words in Path(finder, "report.html").read_text() for words in ("against recall", "Proposals", "misses"))
+    assert all(
+        words in Path(finder, "report.html").read_text()
+        for words in ("against recall", "Proposals", "misses", "background", "Threshold")
+    )
+    assert min(*finder.precision.values(), *finder.recall.values()) > 0.6
+    assert finder.model.thresholds == finder.thresholds
 
     drawn = shapes_boxes()
     scene = np.pad(np.asarray(Image.fromarray(drawn.pictures[0]).resize((480, 480))), ((0, 40), (0, 0), (0, 0)), "edge")
@@ -123,9 +200,9 @@ def test_it_learns_to_find_shapes_in_files_and_videos_of_any_size(finder):
 
 
 def test_more_objects_than_proposals_are_all_found(finder):
-    drawn, model = shapes_boxes(), finder.model
+    drawn = shapes_boxes()
     crowded = next(i for i, boxes in enumerate(drawn.boxes) if len(boxes.labels) == 4)
-    model.network = dataclasses.replace(model.network, proposals=2)
+    model = DetectorModel(dataclasses.replace(finder.model.network, proposals=2))
     assert len(model.predict(drawn.pictures[crowded], min_score=0.3)) >= 4
 
 
@@ -139,7 +216,7 @@ def test_a_frozen_backbone_resumes_exactly_and_cocos_ids_come_back(resnet_file):
     Path("set/all.json").write_text(
         json.dumps({"images": images, "annotations": rows, "categories": [{"id": 42, "name": "x"}]})
     )
-    settings = {"pretrained": resnet_file, "finetune": "last", "steps": 24, "views": 3, "width": 16}
+    settings = {"pretrained": resnet_file, "finetune": "last", "steps": 24, "views": 3, "width": 16, "context": DINO}
     whole = see("set", **settings)
     with stopping_at(10):
         see("set", out="parts", **settings)
@@ -151,13 +228,94 @@ def test_a_frozen_backbone_resumes_exactly_and_cocos_ids_come_back(resnet_file):
     }
 
 
-def test_a_crowded_image_is_matched_in_little_memory_and_as_if_all_at_once(monkeypatch):
-    rng, anchors = np.random.default_rng(0), jnp.asarray(random_boxes(1, 4000))
-    truth = losses.Targets(
-        jnp.asarray(random_boxes(2, 1504)), np.zeros(1504), *rng.random((2, 1504)) < [[0.9], [0.001]], 0
-    )
-    outputs = jnp.asarray(rng.normal(size=4000), jnp.float32), jnp.zeros((4000, 4))
-    in_chunks = jax.jit(losses._rpn_losses).lower(*outputs, anchors, truth).compile()
-    assert in_chunks.memory_analysis().temp_size_in_bytes < 4 * 4000 * 1504 / 4
-    monkeypatch.setattr(losses, "CHUNK", 2000)
-    assert np.allclose(in_chunks(*outputs, anchors, truth), losses._rpn_losses(*outputs, anchors, truth), rtol=1e-3)
+def test_an_anchor_is_positive_for_the_box_that_it_overlaps_most_however_many_there_are():
+    anchors, corners = np.asarray(random_boxes(1, 200)), np.asarray(random_boxes(2, 40))
+    truth = Boxes(corners, np.zeros(40, int), np.zeros(40, int))
+    assigned = targets.assign_anchors(anchors, truth, np.random.default_rng(0))
+    overlap = iou(corners, anchors)
+    assert assigned.positive[overlap.max(0) > 0.5].all()
+    assert assigned.positive[overlap.argmax(1)].all()
+    assert not assigned.negative[overlap.max(0) > 0.35].any()
+    clear = (assigned.sampled >= 0) & (overlap.max(0)[assigned.sampled] > 0.5)
+    assert (assigned.boxes[clear] == corners[overlap.argmax(0)[assigned.sampled[clear]]]).all()
+
+
+def test_predictions_become_labels_that_can_be_trained_on_and_are_never_overwritten(finder):
+    drawn = shapes_boxes()
+    for i in range(6):
+        save(f"new/{i % 2}/{i // 2}.png", drawn.pictures[i][:, :90])
+    lines = optomotor.predict(finder, "new", labels="new/boxes.json")
+    from_coco = find_images("new/boxes.json")
+    with pytest.raises(optomotor.BadInput, match="corrected"):
+        optomotor.predict(finder, "new", labels="new/boxes.json")
+    Path("new/boxes.json").unlink()
+    assert shell("predict", finder.run, "new", "--labels", "new").returncode == 0
+    for found in (from_coco, find_images("new")):
+        for line, boxes in zip(lines, found.boxes, strict=True):
+            assert [found.classes[label] for label in boxes.labels] == [box["label"] for box in line["boxes"]]
+            assert boxes.in_pixels((90, 96)).corners == pytest.approx(
+                np.array([box["box"] for box in line["boxes"]]), abs=0.02
+            )
+
+    Path("new/0/0.txt").write_text("0 0.5 0.5 0.1 0.1\n")
+    corrected = contents("new")
+    assert "labels_kept" in optomotor.predict(finder, "new", labels="new")[0]
+    assert contents("new") == corrected
+
+
+def test_init_adds_a_class_and_keeps_what_was_learnt(finder):
+    drawn = shapes_boxes()
+    names = ["a blot", *drawn.classes]
+    Path("more").mkdir()
+    Path("more/classes.txt").write_text("\n".join(names))
+    for i, (picture, boxes) in enumerate(zip(drawn.pictures, drawn.boxes, strict=True)):
+        rows = [
+            [label + 1, *(box[:2] + box[2:]) / 2, *box[2:] - box[:2]] for box, label in zip(*boxes[:2], strict=True)
+        ]
+        save(f"more/{i}.png", picture)
+        Path(f"more/{i}.txt").write_text("".join(" ".join(map(str, row)) + "\n" for row in rows))
+    save("more/blot.png", np.pad(np.full((20, 20, 3), 255, np.uint8), ((38, 38), (38, 38), (0, 0))))
+    Path("more/blot.txt").write_text("0 0.5 0.5 0.2 0.2\n")
+    run = see("more", init=finder.run, steps=3, learning_rate=1e-4)
+    assert run.model.classes == tuple(names)
+    assert all(run.per_class[name] > before - 0.1 for name, before in finder.per_class.items())
+    with pytest.raises(optomotor.BadInput, match="keeps the size"):
+        see("more", init=finder.run, size=64)
+
+
+def test_small_objects_in_large_images_are_found_in_tiles():
+    def draw(seed, height, width):
+        rng = np.random.default_rng(seed)
+        image = np.asarray(
+            Image.fromarray(rng.integers(120, size=(6, 6, 3), dtype=np.uint8)).resize((width, height))
+        ).copy()
+        starts = np.array([[x, y] for x in range(0, width - 90, 100) for y in range(0, height - 90, 100)])
+        starts += rng.integers(75, size=starts.shape)
+        for x, y in starts:
+            image[y : y + 14, x : x + 14] = 255
+        return image, np.c_[starts, starts + 14]
+
+    for seed in range(12):
+        image, boxes = draw(seed, 300, 400)
+        save(f"large/{seed}.png", image)
+        rows = np.c_[boxes[:, :2] + 7, boxes[:, 2:] - boxes[:, :2]] / [400, 300, 400, 300]
+        Path(f"large/{seed}.txt").write_text("".join(f"0 {x} {y} {w} {h}\n" for x, y, w, h in rows))
+    Path("large/classes.txt").write_text("dot")
+    run = see("large", tile_scale=1, size=128, crop=64, pretrained="none", width=16, steps=150)
+    assert run.score > 0.9
+    assert optomotor.eval(run).score == run.score
+    image, boxes = draw(99, 500, 230)
+    found = np.array([box["box"] for box in run.model.predict(image)])
+    assert len(found) == len(boxes)
+    assert iou(boxes, found).max(1).min() > 0.5
+    assert "one tile of 128×128" in shell("export", run.path).stdout
+
+
+def test_tiles_are_chosen_only_where_shrinking_would_lose_the_objects():
+    def scales(image_side, box_side):
+        sizes, sides = np.full((1, 2), image_side), np.full((1, 2), box_side)
+        return list_tile_scales(BoxStatistics(sizes, np.ones(1, int), sides, np.zeros(1, int), np.zeros(1, int)))
+
+    assert scales(4000, 15)[0] == 1
+    assert scales(4000, 35)[0] == 0.5
+    assert scales(4000, 80) == scales(640, 4) == []

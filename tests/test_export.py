@@ -106,16 +106,19 @@ def test_a_classifier_and_an_encoder_take_images_of_any_size():
 
 
 def test_a_detector_suppresses_and_gives_boxes_in_the_images_own_pixels(capfd):
-    run = see("shapes-boxes", steps=40)
+    run = see("shapes-boxes", steps=80, context=DINO, context_size=56)
     images = np.stack([Image.fromarray(each).resize((150, 110)) for each in BUILT_IN["shapes-boxes"]().pictures[:2]])
-    for found, boxes, scores, labels in zip(run.model.predict(images, 0), *on_a_robot(run, image=images), strict=True):
+    for found, boxes, scores, labels in zip(run.model.predict(images), *on_a_robot(run, image=images), strict=True):
+        assert np.count_nonzero(scores[: len(found)]) == len(found) >= np.count_nonzero(scores) - 1
         assert boxes[:3] == pytest.approx(np.array([each["box"] for each in found[:3]]), abs=0.3)
         assert scores[:3] == pytest.approx([each["score"] for each in found[:3]], abs=3e-3)
         assert [run.model.classes[label] for label in labels[:3]] == [each["label"] for each in found[:3]]
     assert set(json.loads(metadata(run)["outputs"])) == {"boxes", "scores", "labels"}
+    assert json.loads(metadata(run)["thresholds"]) == run.thresholds
     load_strictly(run.path / "model.onnx", capfd)
 
-    printed = shell("export", run.path, "--portable", "--int8").stdout
+    printed = shell("export", run.path, "--portable", "--int8", "--min-score", 0.01).stdout
+    assert set(json.loads(metadata(run)["thresholds"]).values()) == {0.01}
     assert all(words in printed for words in ("before", "after", "OpenCV's DNN cannot"))
     assert not load_strictly(run.path / "model.onnx", capfd)[1] & {"Loop", "Scan", "If", "Shape"}
 

@@ -211,12 +211,17 @@ def predict(
     min_score: float | None = None,
     out: PathLike | None = None,
     coco: PathLike | None = None,
+    labels: PathLike | None = None,
     csv: PathLike | None = None,
     top: int | None = None,
     encoder: object = None,
 ) -> builtins.list[Json]:
     """All of `predictions`, as a list."""
-    return [*predictions(run, *files, min_score=min_score, out=out, coco=coco, csv=csv, top=top, encoder=encoder)]
+    return [
+        *predictions(
+            run, *files, min_score=min_score, out=out, coco=coco, labels=labels, csv=csv, top=top, encoder=encoder
+        )
+    ]
 
 
 def predictions(
@@ -225,6 +230,7 @@ def predictions(
     min_score: float | None = None,
     out: PathLike | None = None,
     coco: PathLike | None = None,
+    labels: PathLike | None = None,
     csv: PathLike | None = None,
     top: int | None = None,
     encoder: object = None,
@@ -233,13 +239,13 @@ def predictions(
 
     The lines are also written to the table `csv`. A classifier lists its `top` likeliest classes.
     A detector shows boxes from `min_score` up, draws them into the folder `out`, and writes COCO's results to `coco`.
+    It writes them as `labels` too: YOLO's into a folder, or COCO's into a .json file.
     """
     groups = ([each] if isinstance(each, str | os.PathLike) else each for each in files)
     names = [os.fspath(file) for group in groups for file in group]
     if not names:
         raise BadInput("Name at least one file or folder of images.")
-    if min_score is not None and not 0 <= min_score <= 1:
-        raise BadInput(f"--min-score must be from 0 to 1, not {min_score}.")
+    _check_min_score(min_score)
     if top is not None and top < 1:
         raise BadInput(f"--top must be at least 1, not {top}.")
     table = check_output(csv, ".csv", "--csv") if csv else None
@@ -250,7 +256,8 @@ def predictions(
     kind = kind_of_model(folder)
     if top and not kind.ranks_classes:
         raise BadInput(f"--top lists a classifier's likeliest classes, and {folder.path} is not a classifier.")
-    lines = kind.predict(folder, network, names, PredictOptions(min_score, pictures_folder, coco_file, top))
+    options = PredictOptions(min_score, pictures_folder, coco_file, top, Path(labels).expanduser() if labels else None)
+    lines = kind.predict(folder, network, names, options)
     if table:
         lines = write_table(lines, table, kind.table_columns(network, top), functools.partial(kind.table_row, network))
     yield from lines
@@ -308,6 +315,7 @@ def export(
     out: PathLike | None = None,
     portable: bool = False,
     int8: bool = False,
+    min_score: float | None = None,
     deterministic: bool | None = None,
     encoder: object = None,
 ) -> Path:
@@ -315,7 +323,9 @@ def export(
 
     A `portable` file has fixed shapes and plain operators. `int8` quantises it on the run's images, which are named
     again as `task` if they have moved. A policy acts as its run chose, unless `deterministic` is given.
+    A detector keeps the boxes that reach their class's threshold, or else `min_score`.
     """
+    _check_min_score(min_score)
     folder = RunFolder(run)
     config, path = folder.read_config(), check_output(out or folder.onnx, ".onnx")
 
@@ -326,6 +336,8 @@ def export(
     network = load_network(folder, encoder, kind.name)
     if deterministic is not None:
         network = kind.choose_actions(network, deterministic, folder)
+    if min_score is not None:
+        network = kind.set_min_score(network, min_score, folder)
     with jax_session():
         examples = kind.export_examples(ModelRequest(folder, config, requests.as_task(task)), network, required=int8)
         write_onnx(path, config, kind.signature(network), examples, portable, int8)
@@ -358,3 +370,8 @@ def _how_to_resume(folder: RunFolder, config: Config) -> Iterator[None]:
         if user_algorithms.is_user_code(config.algo):
             words += ["--algo", str(config.algo)]
         raise Interrupted(f"{stop} Carry on with: {shlex.join(words)}") from None
+
+
+def _check_min_score(min_score: float | None) -> None:
+    if min_score is not None and not 0 <= min_score <= 1:
+        raise BadInput(f"--min-score must be from 0 to 1, not {min_score}.")

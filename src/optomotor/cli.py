@@ -38,6 +38,7 @@ def _option(help: str, *names: str, metavar: str | None = None) -> Any:
 
 
 RunArgument = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.")]
+MinScore = Annotated[float | None, _option("The lowest score of a box; by default each class's own.", metavar="P")]
 NamedAgain = Annotated[
     str | None, typer.Argument(metavar="[TASK]", help="Needed when it is your own code, or has moved.")
 ]
@@ -212,11 +213,15 @@ def predict(
     files: Annotated[
         list[str], typer.Argument(metavar="FILE...", help="Images, videos, folders, webcam:0 or a stream's URL.")
     ],
-    min_score: Annotated[
-        float | None, _option("The lowest score of a box that is shown; 0.5 by default.", metavar="P")
-    ] = None,
+    min_score: MinScore = None,
     out: Annotated[Path | None, _option("A folder for the pictures with their boxes drawn.", metavar="DIR")] = None,
     coco: Annotated[Path | None, _option("Write the boxes as COCO results.", metavar="FILE")] = None,
+    labels: Annotated[
+        Path | None,
+        _option(
+            "Write the boxes as labels to correct: YOLO's into a folder, or COCO's into a .json file.", metavar="PATH"
+        ),
+    ] = None,
     csv: Annotated[Path | None, _option("Write the lines as a table too.", metavar="FILE")] = None,
     top: Annotated[
         int | None, _option("List this many of the likeliest classes.", "--top", "--top-k", metavar="K")
@@ -227,7 +232,10 @@ def predict(
     failed = False
     with _verb() as results:
         kind = functools.cache(lambda: kind_of_model(RunFolder(run)))
-        for line in optomotor.predictions(run, *files, min_score=min_score, out=out, coco=coco, csv=csv, top=top):
+        lines = optomotor.predictions(
+            run, *files, min_score=min_score, out=out, coco=coco, labels=labels, csv=csv, top=top
+        )
+        for line in lines:
             print(
                 json.dumps(line) if as_json else summaries.describe_prediction(kind(), line), file=results, flush=True
             )
@@ -269,16 +277,19 @@ def export(
     out: Annotated[Path | None, _option("RUN/model.onnx by default.", metavar="FILE")] = None,
     portable: Annotated[bool, _option("Fixed shapes and plain operators, for small runtimes.", "--portable")] = False,
     int8: Annotated[bool, _option("Quantise to 8 bits, and print the score before and after.", "--int8")] = False,
+    min_score: MinScore = None,
     deterministic: Deterministic = None,
     as_json: Json = False,
 ) -> None:
     """Write the model as one ONNX file, checked against predict."""
     with _verb():
-        path = optomotor.export(run, task, out=out, portable=portable, int8=int8, deterministic=deterministic)
+        path = optomotor.export(
+            run, task, out=out, portable=portable, int8=int8, min_score=min_score, deterministic=deterministic
+        )
 
         from optomotor.exports.writing import read_facts
 
-        facts = read_facts(path) if portable or int8 else {}
+        facts = read_facts(path)
     print(json.dumps({"onnx": str(path), **facts}) if as_json else summaries.describe_export(path, facts))
 
 

@@ -46,7 +46,7 @@ ALGORITHMS = {
     "sdae": AlgorithmEntry("optomotor.algorithms.sdae:SDAE", ("classification",)),
     "autoencoder": AlgorithmEntry("optomotor.algorithms.autoencoder:Autoencoder", ("reconstruction",)),
     "pca": AlgorithmEntry("optomotor.algorithms.pca:PCA", ("reconstruction",)),
-    "faster-rcnn": AlgorithmEntry("optomotor.algorithms.faster_rcnn.training:FasterRCNN", ("detection",)),
+    "faster-rcnn": AlgorithmEntry("optomotor.algorithms.faster_rcnn.algorithm:FasterRCNN", ("detection",)),
 }
 """A kind's first algorithm is its default."""
 

@@ -29,8 +29,7 @@ def describe_export(path: Path, facts: Json) -> str:
     if facts.get("score_after") is not None:
         before, after = (format_number(facts[key]) for key in ("score_before", "score_after"))
         lines.append(f"{facts['metric']} on the test images: {before} before, {after} after")
-    if "unsupported" in facts:
-        lines.append(facts["unsupported"])
+    lines += [facts[key] for key in ("note", "unsupported") if key in facts]
     return "\n".join(lines)
 
 

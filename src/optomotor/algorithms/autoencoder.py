@@ -64,7 +64,9 @@ class Autoencoder:
     def frame(self, task: TaskInfo) -> ImageShape:
         return frame_within(task.found.typical, 32 if self.network == "dense" else 64)
 
-    def make_curriculum(self, data: Dataset, encoder: Sequential | None, rng: np.random.Generator) -> Curriculum:
+    def make_curriculum(
+        self, task: TaskInfo, data: Dataset, encoder: Sequential | None, rng: np.random.Generator
+    ) -> Curriculum:
         conv = self.network == "conv"
         train = data.train
         hidden = [

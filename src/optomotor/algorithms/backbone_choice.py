@@ -79,6 +79,12 @@ def float_speed(backbone: Sequential, timed: bool) -> float:
     return _machine_speed(timed).float32 * (1 if backbone.is_transformer else CONVOLUTION_EFFICIENCY)
 
 
+def held_out_images(task: TaskInfo) -> float:
+    """Estimate how many images will be scored."""
+    count = len(task.found.names)
+    return max(count - task.training, TEST_SHARE * count)
+
+
 def _machine_speed(timed: bool) -> Speed:
     if has_accelerator():
         return ACCELERATOR_SPEED
@@ -88,8 +94,7 @@ def _machine_speed(timed: bool) -> Speed:
 def _transformer_seconds(task: TaskInfo, products: float) -> float:
     """The test images are scored in float32, as `predict` would score them, and the rest run in int8."""
     speed = _machine_speed(bool(task.minutes))
-    count = len(task.found.names)
-    tested = max(count - task.training, TEST_SHARE * count)
+    count, tested = len(task.found.names), held_out_images(task)
     return products * ((count - tested) / speed.int8 + tested / speed.float32)
 
 

@@ -70,7 +70,9 @@ class CNN(ClassifierSettings):
             return frame_within(task.found.typical, 64)
         return backbone_choice.choose_frame(task, task.load_backbone(self.pretrained))
 
-    def make_curriculum(self, data: Dataset, encoder: Sequential | None, rng: np.random.Generator) -> Curriculum:
+    def make_curriculum(
+        self, task: TaskInfo, data: Dataset, encoder: Sequential | None, rng: np.random.Generator
+    ) -> Curriculum:
         if encoder and self.head == "kernel":
             return TransferTrainer(self, data, encoder, self.finetune, rng).curriculum()
         return make_curriculum(self, data, encoder, parse_layers(self.layers, self.activation), self.finetune, rng)

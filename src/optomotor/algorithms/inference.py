@@ -94,8 +94,8 @@ def run_network(stack: Sequential, inputs: Images, dtype: DTypeLike = np.float32
 class FrozenFeatures:
     """What frozen layers give for some images, in float16. It works a chunk at a time, to show progress."""
 
-    def __init__(self, frozen: Sequential, images: Subset, int8: bool, keep_on_disk: bool) -> None:
-        self._predictor = Predictor(frozen, int8)
+    def __init__(self, predictor: Predictor, images: Subset, keep_on_disk: bool) -> None:
+        self._predictor = predictor
         self._images = images
         self._keep_on_disk = keep_on_disk and self._predictor.uses_onnxruntime
         self._done = 0

@@ -33,7 +33,9 @@ class MLP(ClassifierSettings):
     def frame(self, task: TaskInfo) -> ImageShape:
         return frame_within(task.found.typical, 32)
 
-    def make_curriculum(self, data: Dataset, encoder: Sequential | None, rng: np.random.Generator) -> Curriculum:
+    def make_curriculum(
+        self, task: TaskInfo, data: Dataset, encoder: Sequential | None, rng: np.random.Generator
+    ) -> Curriculum:
         layers = dense_layers(self.hidden, self.activation, self.dropout)
         return make_curriculum(self, data, encoder, layers, self.finetune, rng)
 

@@ -41,7 +41,9 @@ class PCA:
     def frame(self, task: TaskInfo) -> ImageShape:
         return frame_within(task.found.typical, 64)
 
-    def make_curriculum(self, data: Dataset, encoder: Sequential | None, rng: np.random.Generator) -> Curriculum:
+    def make_curriculum(
+        self, task: TaskInfo, data: Dataset, encoder: Sequential | None, rng: np.random.Generator
+    ) -> Curriculum:
         train = data.train
         inputs = int(np.prod(data.train.frame))
         if self.code > inputs:

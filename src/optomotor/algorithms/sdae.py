@@ -68,7 +68,9 @@ class SDAE(ClassifierSettings):
     def frame(self, task: TaskInfo) -> ImageShape:
         return frame_within(task.found.typical, 32)
 
-    def make_curriculum(self, data: Dataset, encoder: Sequential | None, rng: np.random.Generator) -> Curriculum:
+    def make_curriculum(
+        self, task: TaskInfo, data: Dataset, encoder: Sequential | None, rng: np.random.Generator
+    ) -> Curriculum:
         layers = dense_layers(self.hidden, self.activation, self.dropout)
         body = Sequential.scaling(data.train.frame).extend(layers, rng)
         trainer = ClassifierTrainer(self, data, add_output_layer(body, len(data.classes), rng))

@@ -92,12 +92,16 @@ class Curriculum(NamedTuple):
     """Toward a target, the first cycle is this share of the usual steps."""
     epoch_images: int | None = None
     """How many images make an epoch, if that is not all the training images."""
-    frozen: Sequential | None = None
+    frozen: PyTree = None
     """The layers that never change, which a checkpoint leaves out."""
     usual_steps: int | None = None
     """The budget when the user gives none, if that is not every stage's usual steps."""
     prefers_first_stage: bool = False
     """The first stage's model stands unless a later one is clearly better."""
+    check_cost: float = 1.0
+    """How many training examples one validation image is as large as. Dearer checks are made less often."""
+    calibrate: Callable[[ImageNetwork], ImageNetwork] | None = None
+    """Stands in for the objective's own calibration, since it has the validation images' features at hand."""
     label_check: Callable[[PyTree], "LabelCheck"] | None = None
     """What the model would say of each labelled training image, had it not learnt from that one."""
 
@@ -119,8 +123,12 @@ class TaskInfo(NamedTuple):
     """That encoder, unless it is the user's own module."""
     continues_model: bool
     """The encoder comes from --init, so it was trained for this very task."""
+    load_model: Callable[[], ImageNetwork | None]
+    """Gives the run's own model when it resumes, or else that of --init, if there is one."""
     load_backbone: Callable[[str], Sequential]
-    """Gives the pretrained network that a `pretrained` setting names."""
+    """Gives the pretrained network that a `pretrained` setting names. A run that resumes has it in its own model."""
+    load_pretrained: Callable[[str], Sequential]
+    """Gives any other pretrained network."""
 
     def images(self, batch_size: int, each_second: float) -> float | None:
         """How many images the budget will show the learner, if there is a budget."""
@@ -144,7 +152,9 @@ class ImageAlgorithm(Protocol):
     def frame(self, task: TaskInfo) -> ImageShape:
         """The size of image that it would choose."""
 
-    def make_curriculum(self, data: Dataset, encoder: Sequential | None, rng: np.random.Generator) -> Curriculum: ...
+    def make_curriculum(
+        self, task: TaskInfo, data: Dataset, encoder: Sequential | None, rng: np.random.Generator
+    ) -> Curriculum: ...
 
 
 def batches_per_epoch(count: int, batch_size: int) -> int:

@@ -73,7 +73,7 @@ class ClassifierTrainer:
         self.frozen, tuned = stack[:frozen], stack[frozen:]
         self._run_frozen_layers = Predictor(self.frozen, settings.int8)
         self._frozen_features = [
-            FrozenFeatures(self.frozen, part, settings.int8, keep_on_disk=False)
+            FrozenFeatures(Predictor(self.frozen, settings.int8), part, keep_on_disk=False)
             for part in (self.train, data.validation)
         ]
         self._tuned_products = tuned.products

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from optomotor.algorithms.classifier import Classifier
-from optomotor.algorithms.inference import FrozenFeatures, run_network
+from optomotor.algorithms.inference import FrozenFeatures, Predictor, run_network
 from optomotor.algorithms.kernel_head import LabelCheck, Labelled, count_centres, fit_kernel_head, make_blank_head
 from optomotor.algorithms.linear_probe import fit_linear_probe
 from optomotor.algorithms.stages import Curriculum, Metrics, Stage, UpdateStep, batches_per_epoch
@@ -56,7 +56,7 @@ class TransferTrainer:
         stack = add_output_layer(encoder, len(data.classes), rng)
         self.tuner = ClassifierTrainer(settings, data, stack, count_frozen_layers(encoder, finetune))
         self.labelled = self.tuner.train.joined_with(data.validation)
-        self.features = FrozenFeatures(encoder, self.labelled, settings.int8, keep_on_disk=True)
+        self.features = FrozenFeatures(Predictor(encoder, settings.int8), self.labelled, keep_on_disk=True)
 
         count = len(self.tuner.train)
         shape = encoder.shapes[-1]

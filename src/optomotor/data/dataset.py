@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from optomotor.data.image_set import NO_LABEL, Boxes, ImageSet
-from optomotor.data.pictures import ImageShape, UnreadableImage, fitted_size, load_resized
+from optomotor.data.pictures import ImageShape, UnreadableImage, fitted_size, load_resized, scaled_size
 from optomotor.errors import BadInput
 from optomotor.machine import allocate, parallel_map
 
@@ -62,8 +62,30 @@ class Subset:
 
     def boxes(self, row: int) -> Boxes:
         """The boxes of one image, in pixels of the frame."""
-        boxes = self.found.boxes[self.ids[row]]
-        return boxes._replace(corners=boxes.corners * np.tile(self.extent(row), 2).astype(np.float32))
+        return self.found.boxes[self.ids[row]].in_pixels(self.extent(row))
+
+
+@dataclasses.dataclass(frozen=True)
+class ScaledImages:
+    """A split's images at `scale` times their own sizes. They may be huge, so each is decoded when it is asked for."""
+
+    subset: Subset
+    scale: float
+
+    def __len__(self) -> int:
+        return len(self.subset)
+
+    def __getitem__(self, row: int) -> np.ndarray:
+        found = self.subset.found
+        width, height = self.extent(row)
+        picture = found.pictures[self.subset.ids[row]]
+        return load_resized(picture, (height, width, self.subset.frame[2]), pixel_range=found.pixel_range)[0]
+
+    def extent(self, row: int) -> tuple[int, int]:
+        return scaled_size(self.subset.found.headers[self.subset.ids[row]], self.scale)
+
+    def boxes(self, row: int) -> Boxes:
+        return self.subset.found.boxes[self.subset.ids[row]].in_pixels(self.extent(row))
 
 
 class Dataset(NamedTuple):

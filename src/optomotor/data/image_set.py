@@ -58,6 +58,10 @@ class Boxes(NamedTuple):
     marks: np.ndarray
     """The `BoxFlag` of each box."""
 
+    def in_pixels(self, size: tuple[int, int]) -> "Boxes":
+        """Scale the corners to an image of that width and height."""
+        return self._replace(corners=self.corners * np.tile(size, 2).astype(np.float32))
+
 
 @dataclasses.dataclass(frozen=True)
 class ImageSet:

@@ -87,7 +87,10 @@ def as_image(pixels: np.ndarray) -> Image.Image:
 
 def fitted_size(info: ImageInfo, frame: ImageShape) -> tuple[int, int]:
     """The largest width and height at which a picture fits in the frame and keeps its aspect ratio."""
-    scale = min(frame[0] / info.height, frame[1] / info.width)
+    return scaled_size(info, min(frame[0] / info.height, frame[1] / info.width))
+
+
+def scaled_size(info: ImageInfo, scale: float) -> tuple[int, int]:
     return max(1, round(info.width * scale)), max(1, round(info.height * scale))
 
 

@@ -4,9 +4,11 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Literal, NamedTuple, Protocol
 
 import numpy as np
+import onnx
 from jaxtyping import Array, ArrayLike
 from PIL import Image
 
+from optomotor.jsontypes import Json
 from optomotor.nets.onnx_graph import OnnxGraph, Value
 from optomotor.nets.runtime import Session
 from optomotor.nets.sequential import Sequential
@@ -56,6 +58,13 @@ class Signature(NamedTuple):
     """The distribution of the last input, `NOISE`, which the finished file draws by itself."""
     portable: "Signature | None" = None
     """The form for --portable, if this one has loops or branches."""
+    is_always_portable: bool = False
+    has_transformer: bool = False
+    """Whether `record` adds one, beside any in `stack`."""
+    finish: Callable[[onnx.ModelProto], None] | None = None
+    """Adds last nodes, which would hide some of what the check and the score must see."""
+    facts: Json | None = None
+    """More for the file's metadata. `export` prints a `note`."""
 
 
 class Examples(Protocol):

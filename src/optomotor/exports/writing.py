@@ -22,7 +22,7 @@ TOLERANCE = 2e-3
 """Of a probability, or as a share of an action's range, a code's size or an image's side."""
 PIXEL_TOLERANCE = 2
 """The grey levels by which the file's resizing may differ from `predict`'s. Each of its two passes rounds."""
-FACTS = ("score_before", "score_after", "metric", "quantised", "unsupported")
+FACTS = ("score_before", "score_after", "metric", "quantised", "unsupported", "note")
 """The keys of the metadata that `export` prints."""
 
 
@@ -34,8 +34,9 @@ def write_onnx(
         raise BadInput(
             "This policy samples its actions, and small runtimes draw no random numbers. Add --deterministic."
         )
+    portable |= signature.is_always_portable
     signature = (signature.portable or signature) if portable else signature
-    facts: Json = {"task": Path(str(config.task)).name, "algo": Path(str(config.algo)).name}
+    facts: Json = {"task": Path(str(config.task)).name, "algo": Path(str(config.algo)).name, **(signature.facts or {})}
     try:
         model = build_model(signature, portable)
         session = _open(model, signature, portable)
@@ -45,6 +46,9 @@ def write_onnx(
             facts |= scores
         if signature.draws:
             draw_noise_inside(model, signature)
+        if signature.finish:
+            signature.finish(model)
+        if signature.draws or signature.finish:
             open_session(model)
     except OptomotorError:
         raise
@@ -117,7 +121,7 @@ def _quantise(
 ) -> tuple[onnx.ModelProto, Json]:
     """Prefer 8-bit arithmetic, which is faster, if it keeps the answers on images that are not the test's."""
     arithmetic = None
-    is_transformer = signature.stack is not None and signature.stack.is_transformer
+    is_transformer = signature.has_transformer or (signature.stack is not None and signature.stack.is_transformer)
     if is_transformer and not portable:
         arithmetic = quantising.quantise_weights(build_model(signature, portable, int8=True))
     elif not is_transformer and quantising.has_convolutions(model):

@@ -42,6 +42,9 @@ class Backend(Protocol[Tensor]):
 
     def mean_pool(self, x: Tensor, size: int, stride: int, pad: int) -> Tensor: ...
 
+    def resample(self, x: Tensor, down: np.ndarray, across: np.ndarray) -> Tensor:
+        """Multiply each axis of an image by a matrix, of shape (outputs, inputs)."""
+
     def layer_norm(self, x: Tensor, gain: Weight, bias: Weight) -> Tensor: ...
 
     def softmax(self, x: Tensor) -> Tensor: ...
@@ -95,6 +98,9 @@ class JaxBackend(Backend[Array]):
 
     def mean_pool(self, x: Array, size: int, stride: int, pad: int) -> Array:
         return ops.mean_pool(x, size, stride, pad) if size else x.mean((1, 2))
+
+    def resample(self, x: Array, down: np.ndarray, across: np.ndarray) -> Array:
+        return jnp.einsum("iy,jx,byxc->bijc", down, across, x)
 
     def layer_norm(self, x: Array, gain: Weight, bias: Weight) -> Array:
         centred = x - x.mean(-1, keepdims=True)

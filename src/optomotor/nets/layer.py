@@ -13,17 +13,18 @@ from optomotor.errors import BadInput
 from optomotor.nets import transformer
 from optomotor.nets.backend import JAX, Backend, Shape, Tensor, Weight
 from optomotor.nets.layers import ACTIVATIONS, Activation, orthogonal
-from optomotor.nets.ops import EPSILON
+from optomotor.nets.ops import EPSILON, resize_weights
 from optomotor.nets.user_module import UserModule
 
 Weights = dict[str, Any]
 LayerKind = Literal[
     "scale", "conv", "residual", "max", "mean", "norm", "dense", "dropout", "own",
     "block", "depthwise", "excite", "linear", "layer_norm", "patches", "attention", "summary", "grid", "upsample",
+    "resize",
 ]  # fmt: skip
 """`dense` flattens its input, and `linear` acts on the last axis alone. A `block` adds its input to what its `inner`
 layers give. `excite` is squeeze-and-excitation (Hu et al. 2018). `patches`, `attention`, `summary` and `grid` are the
-functions in `transformer`. `upsample` turns each cell of a map into 2×2 cells."""
+functions in `transformer`. `upsample` turns each cell of a map into 2×2 cells. `resize` is bilinear."""
 
 WEIGHTED = ("conv", "residual", "dense", "own", "block", "depthwise", "linear", "patches", "upsample")
 """The kinds that have filters or a matrix."""
@@ -53,7 +54,9 @@ class Layer:
     prefix: int = 0
     """The tokens that come before the patches' tokens."""
     grid: int = 0
-    """For `patches`, the side of its table of positions. For `grid`, the columns of the map."""
+    """For `patches`, the side of its table of positions. For `grid` and `resize`, the columns of the map."""
+    rows: int = 0
+    """The rows of the map that `resize` gives."""
 
     def gives(self, shape: Shape) -> Shape:
         if self.own:
@@ -73,6 +76,8 @@ class Layer:
                 return (shape[0] - self.prefix) // self.grid, self.grid, shape[1]
             case "upsample":
                 return 2 * shape[0], 2 * shape[1], self.units
+            case "resize":
+                return self.rows, self.grid, shape[2]
             case "patches":
                 rows, columns, width = self._slide(shape)
                 return self.prefix + rows * columns, width
@@ -185,6 +190,9 @@ class Layer:
                 rows, columns, _ = backend.shape(x)
                 cells = backend.reshape(backend.linear(x, w["weight"], w["bias"]), (rows, columns, 2, 2 * self.units))
                 x = backend.reshape(backend.transpose(cells, (0, 1, 3, 2, 4)), (2 * rows, 2 * columns, self.units))
+            case "resize":
+                rows, columns, _ = backend.shape(x)
+                x = backend.resample(x, resize_weights(rows, self.rows), resize_weights(columns, self.grid))
             case "patches":
                 x = transformer.embed_patches(backend, w, x)
             case "attention":

@@ -132,6 +132,11 @@ class OnnxGraph(Backend[Value]):
     def mean_pool(self, x: Value, size: int, stride: int, pad: int) -> Value:
         return self._pool("AveragePool", x, size, stride, pad, count_include_pad=1)
 
+    def resample(self, x: Value, down: np.ndarray, across: np.ndarray) -> Value:
+        narrowed = self.node("MatMul", self.channels_first(x), self.constant(across.T))
+        name = self.node("MatMul", self.constant(down), narrowed)
+        return Value(name, (len(down), len(across), x.shape[2]), channels_first=True)
+
     def layer_norm(self, x: Value, gain: Weight, bias: Weight) -> Value:
         inputs = self.channels_last(x), self.constant(gain), self.constant(bias)
         return Value(self.node("LayerNormalization", *inputs, axis=len(x.shape), epsilon=LAYER_NORM_EPSILON), x.shape)

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, ArrayLike, Float
+from PIL import Image
 
 from optomotor.devices import has_accelerator
 
@@ -90,6 +91,13 @@ def mean_pool(
     """Take the mean of each size × size window. Any padding counts as zeros."""
     sums = _pool(jnp.asarray(images), size, stride or size, pad, 0.0, lambda blocks: blocks.sum((-4, -2)), jnp.add)
     return sums / size**2
+
+
+@functools.cache
+def resize_weights(inputs: int, outputs: int, resampling: Image.Resampling = Image.Resampling.BILINEAR) -> np.ndarray:
+    """Give the matrix that resizes one axis. Pillow's antialiased filters are the ones that timm uses."""
+    identity = Image.fromarray(np.eye(inputs, dtype=np.float32))
+    return np.asarray(identity.resize((inputs, outputs), resampling))
 
 
 def _pool(

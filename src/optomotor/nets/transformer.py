@@ -4,13 +4,13 @@ The first tokens are the prefix: the class token, and in some models registers (
 stands for one square patch of the image, row by row.
 """
 
-import functools
 from collections.abc import Mapping
 
 import numpy as np
 from PIL import Image
 
 from optomotor.nets.backend import Backend, Tensor, Weight
+from optomotor.nets.ops import resize_weights
 
 
 def embed_patches(backend: Backend[Tensor], weights: Mapping[str, Weight], image: Tensor) -> Tensor:
@@ -29,8 +29,8 @@ def embed_patches(backend: Backend[Tensor], weights: Mapping[str, Weight], image
 def resample_positions(table: Weight, rows: int, columns: int) -> Weight:
     """Stretch the embeddings of the grid that the model was trained on to another grid, by bicubic interpolation."""
     side, _, width = table.shape
-    by_row = (_bicubic_weights(side, rows) @ table.reshape(side, -1)).reshape(rows, side, width)
-    return (_bicubic_weights(side, columns) @ by_row).reshape(rows * columns, width)
+    by_row = (resize_weights(side, rows, Image.Resampling.BICUBIC) @ table.reshape(side, -1)).reshape(rows, side, width)
+    return (resize_weights(side, columns, Image.Resampling.BICUBIC) @ by_row).reshape(rows * columns, width)
 
 
 def attend(backend: Backend[Tensor], weights: Mapping[str, Weight], tokens: Tensor, heads: int) -> Tensor:
@@ -55,10 +55,3 @@ def arrange_patches(backend: Backend[Tensor], tokens: Tensor, prefix: int, colum
     """Put the patches' tokens back in their grid, as a feature map."""
     count, width = backend.shape(tokens)
     return backend.reshape(backend.rows(tokens, prefix, count), ((count - prefix) // columns, columns, width))
-
-
-@functools.cache
-def _bicubic_weights(inputs: int, outputs: int) -> np.ndarray:
-    """Give the matrix that resizes one axis. Pillow's antialiased filter is the one that timm uses."""
-    identity = Image.fromarray(np.eye(inputs, dtype=np.float32))
-    return np.asarray(identity.resize((inputs, outputs), Image.Resampling.BICUBIC))

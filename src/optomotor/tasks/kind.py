@@ -96,6 +96,7 @@ class PredictOptions(NamedTuple):
     out: Path | None = None
     coco: Path | None = None
     top: int | None = None
+    labels: Path | None = None
 
 
 class Listing(NamedTuple):
@@ -212,6 +213,10 @@ class Kind(abc.ABC, Generic[Network]):
     def choose_actions(self, network: Network, deterministic: bool, run: RunFolder) -> Network:
         """Make a policy take its best actions, or sample them."""
         raise BadInput(f"--deterministic and --stochastic are for a policy in a world, and {run.path} is not one.")
+
+    def set_min_score(self, network: Network, min_score: float, run: RunFolder) -> Network:
+        """Give every class of a detector the same threshold."""
+        raise BadInput(f"--min-score is for boxes, and {run.path} is not a detector.")
 
     @abc.abstractmethod
     def signature(self, network: Network) -> "Signature":

@@ -43,8 +43,8 @@ class PictureModel(Protocol):
 
 def predict_lines(run: RunFolder, model: PictureModel, files: Iterable[str], options: PredictOptions) -> Iterator[Json]:
     """The `predict` verb, for a model that gives no boxes."""
-    if options.out or options.coco:
-        raise BadInput(f"--out and --coco write boxes, and {run.path} is not a detector.")
+    if options.out or options.coco or options.labels:
+        raise BadInput(f"--out, --coco and --labels write boxes, and {run.path} is not a detector.")
     with jax_session():
         yield from (prediction.line for prediction in predict_files(model, files, options))
 

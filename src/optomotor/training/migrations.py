@@ -51,6 +51,8 @@ def upgrade_settings(algo: object, settings: Json) -> Json:
     """Write out what a run did before there was a setting for it. A run's config has every setting of its day."""
     if algo == "cnn" and {"pretrained", "finetune", "layers", "size"} <= settings.keys():
         return {"head": "linear", "resize": "stretch", **settings}
+    if algo == "faster-rcnn" and {"pretrained", "finetune", "layers", "size"} <= settings.keys():
+        return {"context": "none", "tile_scale": 0.0, "refine": False, "crop": settings["size"], **settings}
     return settings
 
 

@@ -1,31 +1,61 @@
 """The geometry of boxes, each a row x0, y0, x1, y1 in pixels. Every function is for one image."""
 
 import math
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
 LARGEST_GROWTH = math.log(1000 / 16)
 CLUSTER_NMS_ROUNDS = 16
 
 
-def area(boxes: Float[Array, "*rows 4"]) -> Float[Array, "*rows"]:
+Values = TypeVar("Values", Array, np.ndarray)
+
+
+class Detections(NamedTuple):
+    """The detections in one image, sorted by falling score. Boxes are in pixels of the resized image."""
+
+    boxes: np.ndarray
+    scores: np.ndarray
+    labels: np.ndarray
+    proposals: np.ndarray
+    objectness: np.ndarray
+
+    def above(self, min_scores: np.ndarray) -> "Detections":
+        """Keep the boxes that reach their class's entry in `min_scores`. A score of 0 marks a row that holds no box."""
+        kept = (self.scores >= min_scores[self.labels]) & (self.scores > 0)
+        return self._replace(boxes=self.boxes[kept], scores=self.scores[kept], labels=self.labels[kept])
+
+
+def area(boxes: Values) -> Values:
     return (boxes[..., 2] - boxes[..., 0]) * (boxes[..., 3] - boxes[..., 1])
 
 
-def intersection(a: Float[Array, "n 4"], b: Float[Array, "m 4"]) -> Float[Array, "n m"]:
+def intersection(a: Values, b: Values) -> Values:
+    """Compute the area that each of the n boxes in `a` shares with each of the m in `b`, in JAX or in NumPy."""
+    xp = np if isinstance(a, np.ndarray) and isinstance(b, np.ndarray) else jnp
     width, height = (
-        jnp.maximum(jnp.minimum(a[:, i + 2, None], b[:, i + 2]) - jnp.maximum(a[:, i, None], b[:, i]), 0)
-        for i in (0, 1)
+        xp.maximum(xp.minimum(a[:, i + 2, None], b[:, i + 2]) - xp.maximum(a[:, i, None], b[:, i]), 0) for i in (0, 1)
     )
     return width * height
 
 
-def iou(a: Float[Array, "n 4"], b: Float[Array, "m 4"]) -> Float[Array, "n m"]:
+def iou(a: Values, b: Values) -> Values:
     """Compute the intersection over union (IoU) of each box in `a` with each box in `b`."""
     shared = intersection(a, b)
-    return shared / jnp.maximum(area(a)[:, None] + area(b) - shared, 1e-9)
+    return shared / (area(a)[:, None] + area(b) - shared).clip(1e-9)
+
+
+def generalised_iou(a: Float[Array, "n 4"], b: Float[Array, "n 4"]) -> Float[Array, " n"]:
+    """Compare each box with its own partner: the IoU, less the empty share of their hull (Rezatofighi et al. 2019)."""
+    low, high = jnp.minimum(a, b), jnp.maximum(a, b)
+    shared = jnp.maximum(low[:, 2:] - high[:, :2], 0).prod(1)
+    hull = (high[:, 2:] - low[:, :2]).prod(1) + 1e-6
+    union = area(a) + area(b) - shared + 1e-6
+    return shared / union - (hull - union) / hull
 
 
 def encode_boxes(boxes: Float[Array, "n 4"], references: Float[Array, "n 4"]) -> Float[Array, "n 4"]:
@@ -77,6 +107,15 @@ def cluster_nms(
     priority = kept[0] * (len(boxes) - places)
     priority, best = jax.lax.top_k(jnp.pad(priority, (0, max(count - len(boxes), 0))), count)
     return jnp.minimum(best, len(boxes) - 1), priority > 0
+
+
+def vote_on_boxes(
+    winners: Float[Array, "n 4"], voters: Float[Array, "m 4"], weights: Float[Array, "n m"], threshold: float
+) -> Float[Array, "n 4"]:
+    """Move each box that NMS kept to the weighted mean of those that overlap it (Gidaris and Komodakis 2015)."""
+    votes = jnp.where(iou(winners, voters) > threshold, weights, 0)
+    own_vote = 1e-12  # A box with no area overlaps nothing.
+    return (votes @ voters + own_vote * winners) / (votes.sum(1, keepdims=True) + own_vote)
 
 
 def roi_align(

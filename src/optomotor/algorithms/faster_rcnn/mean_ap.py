@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from optomotor.algorithms.faster_rcnn.network import Detections
+from optomotor.algorithms.faster_rcnn.boxes import Detections
 from optomotor.data.image_set import Boxes, BoxFlag
 
+MAX_DETECTIONS = 100
+"""COCO counts only this many of an image's best detections of each class."""
 OUT_OF_RANGE = 1e11
 """COCO ignores an object whose area is this large, and that is what VOC does with a difficult one."""
 
@@ -15,6 +17,8 @@ OUT_OF_RANGE = 1e11
 class PrecisionRecall(NamedTuple):
     curves: np.ndarray
     """Of shape (class, IoU from 0.5 to 0.95, recall from 0 to 1). NaN for a class with no objects."""
+    max_detections: int
+    """More than COCO's own only if an image has more objects of a class, which could otherwise not all be found."""
 
     @property
     def map50(self) -> float:
@@ -36,7 +40,7 @@ def precision_recall(found: Sequence[Detections], truth: Sequence[Boxes], classe
             objects.append(
                 {**_annotation(len(objects), image, corners, label), "iscrowd": int(mark == BoxFlag.CROWD), **unseen}
             )
-        for corners, score, label in zip(*(x[detections.scores > 1e-3] for x in detections[:3]), strict=True):
+        for corners, score, label in zip(*(x[detections.scores > 0] for x in detections[:3]), strict=True):
             predictions.append({**_annotation(len(predictions), image, corners, label), "score": float(score)})
     shared = {
         "images": [{"id": i + 1} for i in range(len(truth))],
@@ -44,12 +48,14 @@ def precision_recall(found: Sequence[Detections], truth: Sequence[Boxes], classe
     }
     datasets = (COCO({**shared, "annotations": each}) for each in (objects, predictions))
     coco_eval = COCOeval_faster(*datasets, "bbox", print_function=lambda *_: None)
-    coco_eval.params.maxDets = [max(100, *(len(each.scores) for each in found))]
+    most_objects = max(int(np.bincount(boxes.labels, minlength=1).max()) for boxes in truth)
+    max_detections = MAX_DETECTIONS if most_objects <= MAX_DETECTIONS else 3 * most_objects
+    coco_eval.params.maxDets = [max_detections]
     coco_eval.params.areaRng, coco_eval.params.areaRngLbl = [[0, OUT_OF_RANGE / 10]], ["all"]
     coco_eval.evaluate()
     coco_eval.accumulate()
     curves = np.moveaxis(coco_eval.eval["precision"][..., 0, 0], 2, 0)
-    return PrecisionRecall(np.where(curves < 0, np.nan, curves))
+    return PrecisionRecall(np.where(curves < 0, np.nan, curves), max_detections)
 
 
 def _annotation(index: int, image: int, corners: np.ndarray, label: int) -> dict[str, object]:

@@ -6,31 +6,30 @@ interest (RoI), and from those the box head predicts a class and a refined box.
 """
 
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
-from typing import ClassVar, NamedTuple, TypeVar, cast
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
 from optomotor.algorithms.faster_rcnn.anchors import LEVELS, RATIOS, SIZES
-from optomotor.algorithms.faster_rcnn.boxes import decode_boxes, nms, roi_align
-from optomotor.algorithms.inference import Images, Predictor
-from optomotor.compiling import compiled
-from optomotor.data.pictures import ImageShape, PixelRange
+from optomotor.algorithms.faster_rcnn.boxes import decode_boxes, nms, roi_align, vote_on_boxes
+from optomotor.algorithms.faster_rcnn.context import CONTEXT_LEVEL
+from optomotor.data.image_set import class_key
 from optomotor.nets.layer import Layer
 from optomotor.nets.sequential import Sequential
 
 ROI_SIZE = 5
 BOX_HEAD_WIDTH = 256
-DROPOUT = 0.3
+DROPOUT = 0.2
 ROI_MARGIN = 0.1
 """An RoI is pooled with this share of its size added on each side, so that the head sees where the object ends."""
 BOX_DELTA_SCALE = 0.2
 RPN_NMS_IOU = 0.6
 DETECTION_NMS_IOU = 0.5
+VOTING_IOU = 0.6
 OBJECTNESS_WEIGHT = 0.35
 """A box's score is a geometric mean of its class probability and the RPN's objectness, which has this weight."""
 MAX_PROPOSALS = 4096
@@ -51,16 +50,6 @@ class Heads(NamedTuple):
     box_head: Sequential
     classes: Sequential
     box_regression: Sequential
-
-
-class Detections(NamedTuple):
-    """The detections in one image, sorted by falling score. Boxes are in pixels of the resized image."""
-
-    boxes: np.ndarray
-    scores: np.ndarray
-    labels: np.ndarray
-    proposals: np.ndarray
-    objectness: np.ndarray
 
 
 class Geometry(NamedTuple):
@@ -117,7 +106,7 @@ def init_heads(samples: Sequence[np.ndarray], width: int, classes: int, rng: np.
         scales=tuple(map(scale, samples)),
         laterals=laterals,
         smoothing=tuple(stack(level, conv) for level in levels),
-        rpn_head=stack(levels[0], conv),
+        rpn_head=stack(levels[0], Layer("conv", width, 1, activation="relu")),
         rpn_outputs=tuple(output(level, Layer("conv", len(rpn_bias), 1), rpn_bias) for level in levels),
         box_head=stack((roi_width,), dropout, dense, dropout, dense),
         classes=output((BOX_HEAD_WIDTH,), Layer("dense", classes + 1)),
@@ -125,12 +114,32 @@ def init_heads(samples: Sequence[np.ndarray], width: int, classes: int, rng: np.
     )
 
 
+def rename_classes(heads: Heads, old: Sequence[str], new: Sequence[str]) -> Heads:
+    """Fit the class layer to other classes, by name. A class that is new starts as an average of the old ones."""
+    columns = {class_key(name).casefold(): column for column, name in enumerate(old, 1)}
+    columns |= {name: column for column, name in enumerate(old, 1)}
+    chosen = [0, *(columns.get(name, columns.get(class_key(name).casefold(), -1)) for name in new)]
+    (layer,), (weights,) = heads.classes.layers, heads.classes.weights
+    with_mean = {name: np.concatenate([x, x[..., 1:].mean(-1, keepdims=True)], -1) for name, x in weights.items()}
+    picked = {name: np.ascontiguousarray(x[..., chosen]) for name, x in with_mean.items()}
+    layer = dataclasses.replace(layer, units=len(chosen))
+    return heads._replace(classes=Sequential((picked,), (layer,), heads.classes.shape))
+
+
+def join_context(maps: Sequence[Array]) -> list[Array]:
+    """A map after those of the levels is the context network's, which joins one of them as further channels."""
+    joined = [x.astype(jnp.float32) for x in maps[:LEVELS]]
+    for context in maps[LEVELS:]:
+        joined[CONTEXT_LEVEL] = jnp.concatenate([joined[CONTEXT_LEVEL], context.astype(jnp.float32)], -1)
+    return joined
+
+
 def feature_pyramid(heads: Heads, maps: Sequence[Array], strides: Sequence[int]) -> tuple[list[Array], list[Array]]:
     """Run the FPN (Lin et al. 2017), in which each level adds the upsampled, coarser level above it.
 
     Gives the levels, and the maps that RoI align pools from: the finest level, and the backbone's coarser maps.
     """
-    maps = [scale(x) for scale, x in zip(heads.scales, maps, strict=True)]
+    maps = [scale(x) for scale, x in zip(heads.scales, join_context(maps), strict=True)]
     merged = [lateral(x) for lateral, x in zip(heads.laterals, _for_each_level(maps), strict=True)]
     for level in reversed(range(LEVELS - 1)):
         merged[level] += _upsample(merged[level + 1], strides[level + 1] // strides[level], merged[level].shape)
@@ -174,63 +183,40 @@ def clip_boxes(boxes: Array, frame: Sequence[int]) -> Array:
     return boxes.clip(0, np.array([frame[1], frame[0]] * 2, np.float32))
 
 
-class Detector(eqx.Module):
-    backbone: Sequential
-    heads: Heads
-    anchors: Array | np.ndarray
-    """Its shape is (4, anchors)."""
-    proposals: int = eqx.field(static=True)
-    classes: tuple[str, ...] = eqx.field(static=True)
-    pixel_range: PixelRange | None = eqx.field(static=True, default=None)
-    retries: bool = eqx.field(static=True, default=True)
-    """Whether a crowded image gets more proposals. A portable ONNX file cannot branch, so it never does."""
-    keeps_aspect: ClassVar[bool] = True
+class Search(NamedTuple):
+    """How hard `detect` looks."""
 
-    @property
-    def frame(self) -> ImageShape:
-        return cast(ImageShape, self.backbone.shape)
-
-    @property
-    def encoder(self) -> Sequential:
-        return self.backbone + Sequential(({},), (Layer("mean"),), self.backbone.shapes[-1])
-
-    def make_map_predictor(self) -> Predictor:
-        return Predictor(self.backbone, taps=Geometry.of(self.backbone).taps)
-
-    def detect_in(self, images: Images, map_predictor: Predictor | None = None) -> Iterator[Detections]:
-        """A caller that will come again keeps the `map_predictor`, which is slow to make."""
-        on_device = dataclasses.replace(self, heads=jax.device_put(self.heads), anchors=jax.device_put(self.anchors))
-        for maps in (map_predictor or self.make_map_predictor()).run_batches(images):
-            yield from on_device.detect_from(maps)
-
-    def detect_from(self, maps: Sequence[Array | np.ndarray], count: int = 0) -> Iterator[Detections]:
-        """Detect from the backbone's maps. If even the last proposal looks like an object, retry with more."""
-        count = count or self.proposals
-        for image in range(len(maps[0])):
-            image_maps = [x[image : image + 1] for x in maps]
-            outputs = _detect(self.heads, self.anchors, image_maps, Geometry.of(self.backbone), count)
-            found = Detections(*jax.device_get(outputs))
-            if self.retries and found.objectness[-1] > 0.5 and count < MAX_PROPOSALS:
-                yield from self.detect_from(image_maps, min(4 * count, MAX_PROPOSALS))
-            else:
-                yield found
+    proposals: int
+    refines: bool
+    """Whether the box head looks again at its own boxes, and overlapping boxes vote on where each one lies."""
 
 
 def detect(
-    heads: Heads, anchors: Array, maps: Sequence[Array], geometry: Geometry, count: int, suppress: Suppression = nms
+    heads: Heads, anchors: Array, maps: Sequence[Array], geometry: Geometry, search: Search, suppress: Suppression = nms
 ) -> tuple[Array, Array, Array, Array, Array]:
     """Run both stages and class-wise NMS on one image. Gives the fields of `Detections`."""
     levels, roi_maps = feature_pyramid(heads, maps, geometry.strides)
     logits, deltas = run_rpn(heads, levels)
+    count = search.proposals
     regions, objectness = select_proposals(logits[0], deltas[0], anchors.T, geometry.frame, count, suppress)
-    features = heads.box_head(roi_features(roi_maps, regions[None], geometry.strides))
-    boxes = clip_boxes(decode_boxes(BOX_DELTA_SCALE * heads.box_regression(features), regions), geometry.frame)
-    probabilities = jax.nn.softmax(heads.classes(features))[:, 1:]
+
+    def run_box_head(regions: Array) -> tuple[Array, Array]:
+        features = heads.box_head(roi_features(roi_maps, regions[None], geometry.strides))
+        boxes = decode_boxes(BOX_DELTA_SCALE * heads.box_regression(features), regions)
+        return clip_boxes(boxes, geometry.frame), jax.nn.softmax(heads.classes(features))[:, 1:]
+
+    boxes, probabilities = run_box_head(regions)
+    if search.refines:
+        second_boxes, second_probabilities = run_box_head(boxes)
+        boxes, probabilities = (boxes + second_boxes) / 2, (probabilities + second_probabilities) / 2
     class_scores = probabilities ** (1 - OBJECTNESS_WEIGHT) * objectness[:, None] ** OBJECTNESS_WEIGHT
     scores, best = jax.lax.top_k(class_scores.ravel(), min(3 * count, class_scores.size))
     region, labels = jnp.divmod(best, class_scores.shape[1])
     kept, valid = suppress(boxes[region], scores, DETECTION_NMS_IOU, count, labels)
-    return boxes[region[kept]], jnp.where(valid, scores[kept], 0), labels[kept], regions, objectness
+    winners = boxes[region[kept]]
+    if search.refines:
+        winners = vote_on_boxes(winners, boxes, jnp.square(class_scores.T[labels[kept]]), VOTING_IOU)
+    return winners, jnp.where(valid, scores[kept], 0), labels[kept], regions, objectness
 
 
 def _for_each_level(maps: Sequence[Map]) -> list[Map]:
@@ -246,6 +232,3 @@ def _upsample(x: Array, factor: int, shape: tuple[int, ...]) -> Array:
     """Upsample by nearest neighbour, and crop or pad to the `shape` of the finer map."""
     x = jnp.repeat(jnp.repeat(x, factor, 1), factor, 2)[:, : shape[1], : shape[2]]
     return jnp.pad(x, [(0, wanted - side) for side, wanted in zip(x.shape, shape, strict=True)])
-
-
-_detect = compiled(detect, static=("geometry", "count"))

@@ -12,7 +12,7 @@ from optomotor.algorithms.classifier import Classifier
 from optomotor.algorithms.inference import run_network
 from optomotor.algorithms.kernel_head import LabelCheck
 from optomotor.data.dataset import Dataset, Subset
-from optomotor.data.image_set import NO_LABEL, ImageSet, class_key
+from optomotor.data.image_set import NO_LABEL, ImageSet
 from optomotor.data.notes import Note, make_notes
 from optomotor.data.splits import SplitSettings, keep_labels
 from optomotor.errors import BadInput, suggest
@@ -24,14 +24,12 @@ from optomotor.reports.drawing import make_gallery
 from optomotor.reports.figures import Figures, RunRecord, render_template
 from optomotor.tasks.classification.label_review import make_thumbnail, review_labels
 from optomotor.tasks.classification.model import ClassifierModel, classifier_signature
-from optomotor.tasks.images.figures import common_figures, encoder_galleries
+from optomotor.tasks.images.figures import common_figures, describe_confusion, encoder_galleries, render_confusion
 from optomotor.tasks.images.models import run_file
 from optomotor.tasks.images.objective import Objective, Review, describe_mean
 from optomotor.training.config import Config
 from optomotor.training.folder import Arrays, read_json
 
-MOST_CLASSES = 30
-"""That the confusion matrix shows."""
 FEWEST_TO_CALIBRATE = 20
 LEAST_AGREEMENT = 0.98
 """The share of images that must keep their class for a file to compute in 8 bits."""
@@ -43,14 +41,6 @@ class ClassificationObjective(Objective[Classifier, np.ndarray]):
             raise BadInput(
                 f"{config.task} has only one class, '{images.classes[0]}'. Give a folder for each of two or more, "
                 f"or learn features without labels: --algo {registry.WITHOUT_LABELS}."
-            )
-
-    def require_fitting_start(self, network: Classifier, images: ImageSet, source: str) -> None:
-        present = {class_key(name).casefold() for name in images.classes}
-        if absent := [name for name in network.classes if class_key(name).casefold() not in present]:
-            raise BadInput(
-                f"{source} knows the class '{absent[0]}', and would forget it, as these images have none. Give the old "
-                "images with the new ones, or learn other classes from its features with --encoder."
             )
 
     def prepare_labels(self, data: Dataset, splitting: SplitSettings, seed: int) -> tuple[Dataset, Sequence[Note]]:
@@ -122,7 +112,7 @@ class ClassificationObjective(Objective[Classifier, np.ndarray]):
         figures = common_figures(run, exhibits, per_class="" if has_precision else "accuracy")
         if "confusion" not in exhibits:
             return figures
-        confusion = render_template(__package__, "confusion.html", table=exhibits["confusion"])
+        confusion = render_confusion(exhibits["confusion"], "images")
         classes = render_template(__package__, "classes.html", result=run.result) if has_precision else ""
         return dataclasses.replace(figures, details=confusion + classes + figures.details)
 
@@ -152,12 +142,9 @@ class ClassificationObjective(Objective[Classifier, np.ndarray]):
 
 
 def _confusion(classes: tuple[str, ...], labels: np.ndarray, guesses: np.ndarray) -> Json:
-    """Of many classes, those that are in the most mistakes."""
-    wrong = labels != guesses
-    trouble = np.bincount(np.r_[labels[wrong], guesses[wrong]], minlength=len(classes))
-    kept = np.sort(np.argsort(-trouble, kind="stable")[:MOST_CLASSES])
-    counts = [np.bincount(guesses[labels == label], minlength=len(classes))[kept].tolist() for label in kept]
-    return {"classes": [classes[label] for label in kept], "counts": counts, "of": len(classes)}
+    counts = np.zeros((len(classes), len(classes)), np.int32)
+    np.add.at(counts, (labels, guesses), 1)
+    return describe_confusion(classes, counts)
 
 
 def _mistakes(classes: tuple[str, ...], test: Subset, chances: np.ndarray) -> Json:

@@ -1,6 +1,7 @@
 """The kind of task for images with boxes."""
 
 import collections
+import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
@@ -21,6 +22,7 @@ class Detection(ImageKind):
     subject = "images with boxes"
     metric = "map50"
     keeps_aspect = True
+    takes_init = True
     curve_caption = "Rings are checks on the validation images."
 
     @functools.cached_property
@@ -38,6 +40,9 @@ class Detection(ImageKind):
         from optomotor.tasks.detection.outputs import predict_boxes
 
         return predict_boxes(run, self.objective.make_model(network), files, options)
+
+    def set_min_score(self, network: "ImageNetwork", min_score: float, run: RunFolder) -> "ImageNetwork":
+        return dataclasses.replace(network, thresholds=(min_score,) * len(self.objective.classes(network) or ()))
 
     def table_columns(self, network: "ImageNetwork", top: int | None) -> list[str]:
         return ["count", *(f"count_{name}" for name in self.objective.classes(network) or ())]

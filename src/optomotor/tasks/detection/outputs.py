@@ -4,33 +4,42 @@ import contextlib
 import itertools
 import json
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from optomotor.algorithms.faster_rcnn.network import Detector
+from optomotor.algorithms.faster_rcnn.detector import Detector
 from optomotor.compiling import jax_session
 from optomotor.data import live
 from optomotor.data.pictures import PixelRange, load_upright
 from optomotor.errors import BadInput
 from optomotor.jsontypes import Json
 from optomotor.reports.drawing import colour, draw_boxes
-from optomotor.tasks.detection.model import SURE
+from optomotor.tasks.detection.labels import write_labels
 from optomotor.tasks.images.models import ImageModel
 from optomotor.tasks.kind import PredictOptions
 from optomotor.tasks.predictions import Prediction, predict_files
 from optomotor.training.folder import RunFolder, atomic_write, read_json
 
+COCO_MIN_SCORE = 0.01
+"""COCO ranks the boxes itself, and unsure ones only raise its score."""
+
 
 def predict_boxes(
-    run: RunFolder, model: ImageModel[Detector], files: Iterable[str], options: PredictOptions
+    run: RunFolder, model: ImageModel[Detector], files: Sequence[str], options: PredictOptions
 ) -> Iterator[Json]:
     """The `predict` verb for a detector."""
-    min_score, detector = options.min_score, model.network
-    if min_score is None:
-        min_score = 0.01 if options.coco else SURE  # COCO ranks the boxes itself, and unsure ones only raise its score.
-    predictions = predict_files(model, files, options._replace(min_score=min_score))
+    detector = model.network
+    if options.coco and options.min_score is None:
+        if options.labels:
+            raise BadInput(
+                "--coco keeps unsure boxes, which make poor labels. Give --min-score, or use them one at a time."
+            )
+        options = options._replace(min_score=COCO_MIN_SCORE)
+    predictions = predict_files(model, files, options)
+    if options.labels:
+        predictions = write_labels(predictions, files, detector.classes, options.labels)
     if options.coco:
         predictions = write_coco(predictions, detector.classes, read_json(run.splits) or {}, options.coco)
     if options.out:

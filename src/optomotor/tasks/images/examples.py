@@ -37,7 +37,7 @@ class RunExamples:
         self._training = self._find(Split.TRAIN, CALIBRATION_IMAGES)
         if not len(self._training):
             raise BadInput(f"These are not the images that {folder.path} was trained on.")
-        self.training = self._training[:]
+        self.training = objective.file_inputs(network, self._training)
 
     @functools.cached_property
     def pictures(self) -> list[np.ndarray]:

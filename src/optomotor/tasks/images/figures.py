@@ -1,6 +1,6 @@
 """What the report shows of any network on images."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from optomotor.reports.drawing import make_gallery, normalise_signed_tiles, tile
 from optomotor.reports.figures import Chart, Figures, RunRecord, Stat, render_template
 from optomotor.training.progress import format_number
 
+MOST_CONFUSED_CLASSES = 30
 GRADIENT_CAPTION = (
     "Root mean squares, from violet at the input to yellow at the output. "
     "If it shrinks by orders toward the input, it is vanishing."
@@ -32,6 +33,21 @@ def common_figures(run: RunRecord, exhibits: Json, per_class: str = "", with_box
     values = {"galleries": exhibits.get("galleries", ()), "per_class": per_class, "with_boxes": with_boxes}
     details = render_template(__package__, "details.html", result=run.result, **values)
     return Figures(_stats(run.result) if run.result else (), charts=shown, details=details)
+
+
+def describe_confusion(classes: Sequence[str], counts: np.ndarray) -> Json:
+    """`counts` has a row for each true class. Of many classes, it keeps those that are in the most mistakes."""
+    mistakes = counts.sum(0) + counts.sum(1) - 2 * counts.diagonal()
+    kept = np.sort(np.argsort(-mistakes, kind="stable")[:MOST_CONFUSED_CLASSES])
+    return {
+        "classes": [classes[label] for label in kept],
+        "counts": counts[np.ix_(kept, kept)].tolist(),
+        "of": len(classes),
+    }
+
+
+def render_confusion(table: Json, things: str) -> str:
+    return render_template(__package__, "confusion.html", table=table, things=things)
 
 
 def encoder_galleries(encoder: Sequential, image: np.ndarray) -> list[Json]:

@@ -15,6 +15,7 @@ from optomotor.algorithms.inference import Predictor
 from optomotor.algorithms.stages import Curriculum, ImageNetwork, Stage, UpdateStep
 from optomotor.data.dataset import Dataset
 from optomotor.jsontypes import Json
+from optomotor.nets.sequential import Sequential
 from optomotor.tasks.images.objective import AnyObjective
 from optomotor.tasks.images.saving import save_network
 from optomotor.training.config import Config
@@ -132,7 +133,7 @@ class ImageJob(Job):
         apart, thrift = (0.2, 8) if target is None else (0.05, 2)
         due = (
             share >= record.checked_share + apart
-            and (self.steps - record.checked_steps) * self.batch_size >= thrift * held
+            and (self.steps - record.checked_steps) * self.batch_size >= thrift * held * self.curriculum.check_cost
         )
         score = None
         if held and (ended or (due and not stage.probe)):
@@ -153,10 +154,7 @@ class ImageJob(Job):
         return score, met
 
     def closing_seconds(self, step_seconds: float, budget_seconds: float) -> float:
-        is_calibrated = self._products < 1e8 or self.curriculum.prefers_first_stage
-        images = len(self.data.test) + (len(self.data.validation) if is_calibrated else 0)
-        each = self._products / self._scoring_speed + self.objective.seconds_per_image
-        return REPORT_SECONDS + images * each + self._products / 4e9 + 0.01 * budget_seconds
+        return REPORT_SECONDS + self._scoring_seconds + self._products / 4e9 + 0.01 * budget_seconds
 
     def choose_model(self) -> tuple[ImageNetwork, int]:
         """The last model and its step, unless the best at a check beat it by more than luck would."""
@@ -184,11 +182,10 @@ class ImageJob(Job):
         save_network(folder.model, self.objective, self.network)
 
     @functools.cached_property
-    def _scoring_speed(self) -> float:
-        """In multiplications a second. A large network runs in onnxruntime, whose speed can be measured."""
-        if not Predictor(self._best.encoder).uses_onnxruntime:
-            return PRODUCTS_A_SECOND
-        return float_speed(self._best.encoder, timed=True)
+    def _scoring_seconds(self) -> float:
+        is_calibrated = not self.curriculum.calibrate and (self._products < 1e8 or self.curriculum.prefers_first_stage)
+        images = self.data.test.joined_with(self.data.validation) if is_calibrated else self.data.test
+        return self.objective.estimate_scoring(self._best, images, _products_a_second)
 
     @property
     def _stage(self) -> Stage:
@@ -228,3 +225,8 @@ class ImageJob(Job):
         used = progress - (record.began_progress or 0.0)
         record.length = GROWTH * record.length if 2.5 * GROWTH * used < 1 - progress else 0.0
         record.stage, record.began_progress = record.stage - 1, None
+
+
+def _products_a_second(stack: Sequential) -> float:
+    """A large network runs in onnxruntime, whose speed can be measured."""
+    return float_speed(stack, timed=True) if Predictor(stack).uses_onnxruntime else PRODUCTS_A_SECOND

@@ -1,7 +1,8 @@
 """What `load` gives for a run on images. An image is a path, a PIL image or an array; several give several answers."""
 
 import abc
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -18,6 +19,7 @@ from optomotor.nets.runtime import Session
 from optomotor.tasks.kind import PredictOptions
 
 Network = TypeVar("Network", bound=ImageNetwork)
+Framed = tuple[np.ndarray, ImageInfo]
 
 
 class ImageModel(abc.ABC, Generic[Network]):
@@ -32,26 +34,36 @@ class ImageModel(abc.ABC, Generic[Network]):
         codes = self._encoder(pixels).reshape(len(pixels), -1)
         return codes if several else codes[0]
 
-    def framed(self, picture: Picture) -> tuple[np.ndarray, ImageInfo]:
-        return load_resized(picture, self.network.frame, self.network.keeps_aspect, self.network.pixel_range)
+    def framed(self, picture: Picture) -> Framed:
+        return self._resize(picture)
 
     @abc.abstractmethod
     def answers(self, pixels: np.ndarray, headers: Sequence[ImageInfo], options: PredictOptions) -> list[Json]:
         """For framed images, what the `predict` verb says of each."""
 
     def _read(self, images: object) -> tuple[np.ndarray, Sequence[ImageInfo], bool]:
-        def read(picture: Picture) -> tuple[np.ndarray, ImageInfo]:
-            try:
-                return self.framed(picture)
-            except UnreadableImage as reason:
-                raise BadInput(f"{picture} cannot be read: {reason}.") from None
+        """Give the images in the network's size, their headers, and whether the caller gave several."""
+        pictures, several = self._list_pictures(images)
+        files = several and not isinstance(pictures[0], np.ndarray)
+        read = functools.partial(read_or_refuse, self._resize)
+        pixels, headers = zip(*(parallel_map if files else map)(read, pictures), strict=True)
+        return np.stack(pixels), headers, several
 
+    def _list_pictures(self, images: object) -> tuple[list[Picture], bool]:
         pictures, several = as_pictures(images, self.network.pixel_range)
         if not pictures:
             raise BadInput("Give at least one image.")
-        files = several and not isinstance(pictures[0], np.ndarray)
-        pixels, headers = zip(*(parallel_map if files else map)(read, pictures), strict=True)
-        return np.stack(pixels), headers, several
+        return pictures, several
+
+    def _resize(self, picture: Picture) -> Framed:
+        return load_resized(picture, self.network.frame, self.network.keeps_aspect, self.network.pixel_range)
+
+
+def read_or_refuse(read: Callable[[Picture], Framed], picture: Picture) -> Framed:
+    try:
+        return read(picture)
+    except UnreadableImage as reason:
+        raise BadInput(f"{picture} cannot be read: {reason}.") from None
 
 
 def image_spec(network: ImageNetwork) -> TensorSpec:

@@ -1,7 +1,7 @@
 """What differs between the kinds of task on images. All else, from the splits to the loop, they share."""
 
 import abc
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -9,10 +9,11 @@ import numpy as np
 from optomotor.algorithms.evaluation import standard_error
 from optomotor.algorithms.kernel_head import LabelCheck
 from optomotor.data.dataset import Dataset, Subset
-from optomotor.data.image_set import ImageSet
+from optomotor.data.image_set import ImageSet, class_key
 from optomotor.data.notes import Note
 from optomotor.data.pictures import ImageShape
 from optomotor.data.splits import SplitSettings
+from optomotor.errors import BadInput
 from optomotor.exports.signatures import Signature
 from optomotor.jsontypes import Json
 from optomotor.nets.runtime import Session
@@ -48,6 +49,12 @@ class Objective(abc.ABC, Generic[Network, Outputs]):
 
     def require_fitting_start(self, network: Network, images: ImageSet, source: str) -> None:
         """Refuse a set on which the model of --init cannot be trained further."""
+        present = {class_key(name).casefold() for name in images.classes}
+        if absent := [name for name in self.classes(network) or () if class_key(name).casefold() not in present]:
+            raise BadInput(
+                f"{source} knows the class '{absent[0]}', and would forget it, as these images have none. Give the old "
+                "images with the new ones, or learn other classes from its features with --encoder."
+            )
 
     def adapt_encoder(self, encoder: Sequential, frame: ImageShape, source: str | None) -> Sequential:
         """Give the part of a pretrained encoder that this kind of network is built on, for images of that size."""
@@ -69,6 +76,10 @@ class Objective(abc.ABC, Generic[Network, Outputs]):
 
     @abc.abstractmethod
     def score(self, network: Network, images: Subset) -> tuple[Json, Outputs]: ...
+
+    def estimate_scoring(self, network: Network, images: Subset, speed: Callable[[Sequential], float]) -> float:
+        """Give the seconds that `score` will take. `speed` gives the multiplications a second at which layers run."""
+        return len(images) * (network.encoder.products / speed(network.encoder) + self.seconds_per_image)
 
     def calibrate(self, network: Network, validation: Subset) -> Network:
         """Adjust the chosen model's confidence, before it is saved and scored."""
@@ -102,6 +113,10 @@ class Objective(abc.ABC, Generic[Network, Outputs]):
 
     @abc.abstractmethod
     def signature(self, network: Network) -> Signature: ...
+
+    def file_inputs(self, network: Network, images: Subset) -> np.ndarray:
+        """Give some of the images as the network takes them, to check and quantise its ONNX file on."""
+        return images[:]
 
     @abc.abstractmethod
     def score_file(self, network: Network, session: Session, images: Subset) -> float:

@@ -8,7 +8,7 @@ from typing import NamedTuple, cast
 import numpy as np
 
 from optomotor import registry, settings
-from optomotor.algorithms.stages import ImageAlgorithm, TaskInfo, batches_per_epoch
+from optomotor.algorithms.stages import ImageAlgorithm, ImageNetwork, TaskInfo, batches_per_epoch
 from optomotor.data.image_set import ImageSet, Split
 from optomotor.data.pictures import ImageShape, PixelRange
 from optomotor.data.splits import SplitSettings
@@ -68,8 +68,8 @@ def make_plan(objective: AnyObjective, request: TrainRequest, found: ImageSet) -
             pixels, fit.frame, fit.keeps_aspect, upstream, splitting, config.seed, keep_splits=bool(config.init)
         )
     if objective.uses_labels and found.boxes:  # Defaults follow from the training boxes, which are only now known.
-        with_splits = dataclasses.replace(found, splits=selection.splits)
-        fit = _fit(objective, request, framing, info._replace(found=with_splits))
+        info = info._replace(found=dataclasses.replace(found, splits=selection.splits))
+        fit = _fit(objective, request, framing, info)
         selection = selection.decoded_as(pixels, fit.frame)
     store, thumbnails = pixels.read(selection.ids, fit.frame, fit.keeps_aspect, pixel_range)
     data, label_notes = objective.prepare_labels(selection.dataset(store), splitting, config.seed)
@@ -84,7 +84,7 @@ def make_plan(objective: AnyObjective, request: TrainRequest, found: ImageSet) -
         raise BadInput("A target is checked on validation images, and there are none. Raise validation, or add images.")
 
     batch_size = fit.algorithm.batch_size
-    curriculum = fit.algorithm.make_curriculum(data, fit.encoder, np.random.default_rng([config.seed, 0]))
+    curriculum = fit.algorithm.make_curriculum(info, data, fit.encoder, np.random.default_rng([config.seed, 0]))
     usual_steps = sum(stage.steps for stage in curriculum.stages)
     if config.target is None:
         usual_steps = curriculum.usual_steps or usual_steps
@@ -134,7 +134,19 @@ def _refuse_unread_labels(objective: AnyObjective, request: TrainRequest, found:
 
 def _describe_task(request: TrainRequest, found: ImageSet, framing: ImageSettings) -> TaskInfo:
     config = request.config
-    own_encoder = functools.cache(lambda: _encoder_in_own_model(request))
+    has_own_model = bool(request.resumed and request.resumed.model.exists())
+
+    @functools.cache
+    def load_model() -> ImageNetwork | None:
+        run = request.resumed if has_own_model else config.init and RunFolder(config.init)
+        return load_network(run, request.encoder_module, config.kind) if run else None
+
+    def own_encoder() -> Sequential | None:
+        """With this a run resumes even if the source of its pretrained layers is gone."""
+        model = load_model() if has_own_model else None
+        count = sum(layer.borrowed for layer in model.encoder.layers) if model else 0
+        return model.encoder[:count] if model and count else None
+
     encoder = None
     if config.lender:
         encoder = own_encoder() or pretrained.load_encoder(config.lender, request.encoder_module)
@@ -148,7 +160,9 @@ def _describe_task(request: TrainRequest, found: ImageSet, framing: ImageSetting
         minutes=config.minutes,
         encoder=encoder,
         continues_model=bool(config.init),
+        load_model=load_model,
         load_backbone=functools.cache(lambda source: own_encoder() or load_backbone(source)),
+        load_pretrained=functools.cache(load_backbone),
     )
 
 
@@ -177,12 +191,3 @@ def _fit(objective: AnyObjective, request: TrainRequest, framing: ImageSettings,
         return Fit(algorithm, frame, keeps_aspect, None, None)
     fitted = objective.adapt_encoder(encoder, frame, config.lender)
     return Fit(algorithm, frame, keeps_aspect, fitted, cast(ImageShape, encoder.shape))
-
-
-def _encoder_in_own_model(request: TrainRequest) -> Sequential | None:
-    """With this a run resumes even if the source of its pretrained layers is gone."""
-    if not request.resumed or not request.resumed.model.exists():
-        return None
-    encoder = load_network(request.resumed, request.encoder_module, request.config.kind).encoder
-    count = sum(layer.borrowed for layer in encoder.layers)
-    return encoder[:count] if count else None

@@ -28,7 +28,8 @@ def finish_run(
     """Choose the model, save it, and score it on the test images."""
     data, objective = job.data, job.objective
     network, step = job.choose_model()
-    network = objective.calibrate(network, data.validation)
+    calibrate = job.curriculum.calibrate
+    network = calibrate(network) if calibrate else objective.calibrate(network, data.validation)
     save_network(folder.model, objective, network)
     scores, outputs = objective.score(network, data.test) if len(data.test) else ({"score": None}, None)
     label_check = job.curriculum.label_check
