@@ -1,4 +1,4 @@
-"""torchvision's Faster R-CNN on timm's ResNet-18, sized for a CPU, with one cycle of AdamW fitted into a time."""
+"""torchvision's Faster R-CNN on a timm backbone, sized for a CPU, with one cycle of AdamW fitted into a time."""
 
 import time
 
@@ -9,7 +9,6 @@ import random  # noqa: E402
 import sys  # noqa: E402
 from pathlib import Path  # noqa: E402
 from typing import Any  # noqa: E402
-from xml.etree import ElementTree  # noqa: E402
 
 import numpy as np  # noqa: E402
 import timm  # noqa: E402
@@ -17,59 +16,80 @@ import torch  # noqa: E402
 from faster_coco_eval import COCO, COCOeval_faster  # noqa: E402
 from PIL import Image  # noqa: E402
 from torchvision import models, ops  # noqa: E402
-from torchvision.models.detection import _utils, anchor_utils, backbone_utils  # noqa: E402
+from torchvision.models.detection import _utils, anchor_utils  # noqa: E402
 
-WIDTH, HEIGHT = 320, 240
-CLASSES: dict[str, int] = {}
+Example = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
 
 
-def read(folder: str, split: str) -> list[tuple[torch.Tensor, torch.Tensor, torch.Tensor]]:
+def read(described: list[Any], side: int) -> list[Example]:
+    """Scale each image so that its longer side is `side`."""
     examples = []
-    for name in Path(folder, f"ImageSets/Main/{split}.txt").read_text().split():
-        image, objects = (
-            Image.open(f"{folder}/JPEGImages/{name}.jpg"),
-            ElementTree.parse(f"{folder}/Annotations/{name}.xml").findall("object"),
+    for file, corners, labels in described:
+        image = Image.open(file)
+        size = [round(each * side / max(image.size)) for each in image.size]
+        image.draft(None, size)
+        pixels = torch.from_numpy(np.array(image.convert("RGB").resize(size))).permute(2, 0, 1)
+        examples.append(
+            (pixels, torch.tensor(corners).reshape(-1, 4) * torch.tensor(size * 2), torch.tensor(labels).long() + 1)
         )
-        corners = [[float(each.findtext(f"bndbox/{k}")) for k in ("xmin", "ymin", "xmax", "ymax")] for each in objects]
-        boxes = torch.tensor(corners) * torch.tensor([WIDTH / image.width, HEIGHT / image.height] * 2)
-        labels = torch.tensor([CLASSES.setdefault(each.findtext("name"), len(CLASSES) + 1) for each in objects])
-        image.draft(None, (WIDTH, HEIGHT))
-        pixels, real = torch.from_numpy(np.array(image.resize((WIDTH, HEIGHT)))), ops.box_area(boxes) > 0
-        examples.append((pixels.permute(2, 0, 1) / 255, boxes[real], labels[real]))
     return examples
 
 
-def detector() -> torch.nn.Module:
-    body = models.resnet18(norm_layer=ops.FrozenBatchNorm2d)
-    body.load_state_dict(timm.create_model("resnet18.a1_in1k", True).state_dict())
-    backbone = backbone_utils._resnet_fpn_extractor(body, trainable_layers=3, returned_layers=[2, 3, 4])
-    backbone.fpn, backbone.out_channels = ops.FeaturePyramidNetwork([128, 256, 512], 64), 64
+class Backbone(torch.nn.Module):
+    """Its three last stages are tuned, with batch norm frozen, as torchvision does by default."""
+
+    out_channels = 64
+
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self.body = timm.create_model(name, True, features_only=True, out_indices=(1, 2, 3, 4))
+        timm.layers.freeze_batch_norm_2d(self.body)
+        last_frozen = self.body.feature_info.module_name()[0].replace(".", "_")
+        for child_name, child in self.body.named_children():
+            child.requires_grad_(False)
+            if child_name == last_frozen:
+                break
+        self.fpn = ops.FeaturePyramidNetwork(self.body.feature_info.channels()[1:], self.out_channels)
+
+    def forward(self, images: torch.Tensor) -> dict[str, torch.Tensor]:
+        return self.fpn({str(level): maps for level, maps in enumerate(self.body(images)[1:])})
+
+
+def detector(backbone: str, examples: list[Example], classes: int, side: int) -> torch.nn.Module:
+    """The anchors' sizes span those of the boxes."""
+    low, high = ops.box_area(torch.cat([boxes for _, boxes, _ in examples])).sqrt().quantile(torch.tensor([0.02, 0.99]))
+    sizes = np.geomspace(float(low), float(high), 6).reshape(3, 2).round().tolist()
     return models.detection.FasterRCNN(
-        backbone,
-        min_size=HEIGHT,
-        max_size=WIDTH,
-        rpn_anchor_generator=anchor_utils.AnchorGenerator(((16, 28), (44, 60), (90, 130)), ((0.7, 1, 1.4),) * 3),
+        Backbone(backbone),
+        min_size=side,
+        max_size=side,
+        rpn_anchor_generator=anchor_utils.AnchorGenerator(sizes, ((0.5, 1, 2),) * 3),
         rpn_pre_nms_top_n_train=500,
         rpn_pre_nms_top_n_test=500,
         rpn_post_nms_top_n_train=300,
         rpn_post_nms_top_n_test=100,
         box_roi_pool=ops.MultiScaleRoIAlign(["0", "1", "2"], 7, 2),
         box_head=models.detection.faster_rcnn.TwoMLPHead(64 * 49, 256),
-        box_predictor=models.detection.faster_rcnn.FastRCNNPredictor(256, len(CLASSES) + 1),
+        box_predictor=models.detection.faster_rcnn.FastRCNNPredictor(256, classes + 1),
         box_batch_size_per_image=128,
         box_score_thresh=0.001,
     ).to(memory_format=torch.channels_last)
 
 
 def mirrored(image: torch.Tensor, boxes: torch.Tensor, labels: torch.Tensor) -> tuple[torch.Tensor, ...]:
-    return image.flip(2), boxes[:, [2, 1, 0, 3]] * torch.tensor([-1, 1, -1, 1]) + torch.tensor([WIDTH, 0] * 2), labels
+    return (
+        image.flip(2),
+        boxes[:, [2, 1, 0, 3]] * torch.tensor([-1, 1, -1, 1]) + torch.tensor([image.shape[2], 0] * 2),
+        labels,
+    )
 
 
-def train(folder: str, seconds: float) -> dict[str, Any]:
+def train(file: str, backbone: str, side: int, seconds: float) -> dict[str, Any]:
     torch.manual_seed(0)
     random.seed(0)
-    examples, order = read(folder, "train") + read(folder, "val"), []
-    network, began, steps = detector(), time.perf_counter(), 0
+    described = json.loads(Path(file).read_text())
+    examples, order = read(described["train"], side), []
+    network, began, steps = detector(backbone, examples, described["classes"], side), time.perf_counter(), 0
     groups = [
         [p for n, p in network.named_parameters() if p.requires_grad and ("body" in n) == body] for body in (1, 0)
     ]
@@ -79,19 +99,24 @@ def train(folder: str, seconds: float) -> dict[str, Any]:
             group["lr"] = peak * min(share / 0.1, (1 - share) / 0.9)
         order = order if len(order) > 1 else random.sample(examples, len(examples))
         batch = [mirrored(*each) if random.random() < 0.5 else each for each in (order.pop(), order.pop())]
-        losses = network([each[0] for each in batch], [{"boxes": each[1], "labels": each[2]} for each in batch])
+        losses = network([each[0] / 255 for each in batch], [{"boxes": each[1], "labels": each[2]} for each in batch])
         optimiser.zero_grad()
         sum(losses.values()).backward()
         optimiser.step()
         steps += 1
-    start, test = time.perf_counter(), read(folder, "test")
+    start, test = time.perf_counter(), read(described["test"], side)
     with torch.inference_mode():
-        found = [network.eval()([image])[0] for image, _, _ in test]
+        found = [network.eval()([image / 255])[0] for image, _, _ in test]
     rate = len(test) / (time.perf_counter() - start)
-    return {"seconds": seconds, "epochs": 2 * steps / len(examples), **scores(test, found), "rate": rate}
+    return {
+        "seconds": seconds,
+        "epochs": 2 * steps / len(examples),
+        **scores(test, found, described["classes"]),
+        "rate": rate,
+    }
 
 
-def scores(test: list[Any], found: list[Any]) -> dict[str, float]:
+def scores(test: list[Any], found: list[Any], classes: int) -> dict[str, float]:
     def coco(images: list[tuple[torch.Tensor, ...]]) -> COCO:
         rows = [
             {"image_id": i, "category_id": label, "bbox": box, "area": box[2] * box[3], "iscrowd": 0, "score": score}
@@ -102,7 +127,7 @@ def scores(test: list[Any], found: list[Any]) -> dict[str, float]:
         ]
         shared = {
             "images": [{"id": i + 1} for i in range(len(test))],
-            "categories": [{"id": i} for i in CLASSES.values()],
+            "categories": [{"id": i} for i in range(1, classes + 1)],
         }
         return COCO({**shared, "annotations": [{"id": i, **row} for i, row in enumerate(rows, 1)]})
 

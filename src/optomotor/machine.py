@@ -26,6 +26,8 @@ from optomotor.errors import BadInput
 A = TypeVar("A")
 B = TypeVar("B")
 
+SMALL_BYTES = 2**22
+"""An array of this size is not worth the millisecond that it takes to ask how much memory is free."""
 MAX_IN_MEMORY_BYTES = 2**30
 """An array of more bytes than this is backed by a file, which the operating system caches as far as it has room."""
 
@@ -89,7 +91,7 @@ def cache_folder() -> Path:
 def allocate(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     """Allocate zeros. A large array is mapped from an unnamed temporary file, which vanishes with the process."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    if size <= min(MAX_IN_MEMORY_BYTES, free_memory() // 4):
+    if size <= MAX_IN_MEMORY_BYTES and (size <= SMALL_BYTES or size <= free_memory() // 4):
         return np.zeros(shape, dtype)
     folder = cache_folder()
     folder.mkdir(parents=True, exist_ok=True)

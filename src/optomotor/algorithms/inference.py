@@ -112,7 +112,7 @@ class FrozenFeatures:
             self._done += len(pixels)
             yield self._done / len(self._images)
 
-    @property
+    @functools.cached_property
     def values(self) -> np.ndarray:
         for _ in self.compute():
             pass

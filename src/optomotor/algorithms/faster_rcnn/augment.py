@@ -85,16 +85,16 @@ def crop_map(
     features: np.ndarray, covered: tuple[int, int], window: Window, cells: tuple[int, int], stride: int
 ) -> np.ndarray:
     """Resample a feature map that spans `covered` pixels of the image, onto the crop's columns and rows of `cells`."""
-    matrices = []
-    for axis, length in enumerate(features.shape[1::-1]):
+    # It takes no matrix products, after which BLAS's threads would spin, and slow the update beside them by a fifth.
+    for axis in (1, 0):
+        length = features.shape[1 - axis]
         centres = (np.arange(cells[axis]) + 0.5) * stride
         places = (centres - window.shift[axis]) / window.zoom[axis] * length / covered[axis] - 0.5
-        distances = np.abs(places.clip(0, length - 1)[:, None] - np.arange(length))
-        matrices.append(np.maximum(1 - distances, 0).astype(np.float32))
-    across, down = matrices
-    rows, columns = down.any(0), across.any(0)
-    part = features[np.ix_(rows, columns)].astype(np.float32)
-    return np.einsum("iy,jx,yxc->ijc", down[:, rows], across[:, columns], part, optimize=True)
+        shares, before = np.modf(places.clip(0, length - 1))
+        neighbours = (np.minimum(before.astype(int) + step, length - 1) for step in (0, 1))
+        first, second = (features.take(each, 1 - axis).astype(np.float32) for each in neighbours)
+        features = first + np.expand_dims(shares.astype(np.float32), (axis, 2)) * (second - first)
+    return features
 
 
 def tint(image: np.ndarray, rng: np.random.Generator) -> np.ndarray:

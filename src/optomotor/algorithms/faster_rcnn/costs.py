@@ -18,7 +18,7 @@ USUAL_MINUTES = 3
 """A run with no budget in minutes is planned as if it had this one."""
 RESERVED_SECONDS = 40
 """For starting, compiling, the report and the first few hundred updates. The context gets a share of the rest."""
-CONTEXT_SHARE = 0.55
+CONTEXT_SHARE = 0.5
 TRANSFORMER_BACKBONE_SHARE = 0.25
 """The share of the budget for one pass of a transformer that is the backbone. Training makes about two more."""
 TILED_SCORING_SHARE = 0.3
@@ -27,12 +27,12 @@ FEWEST_PATCHES = 64
 CONTEXT_STRIDE = 16
 """A patch of the context stands for at least this many pixels of the frame, as a cell of the map that it joins does."""
 LARGEST_ZOOM, LARGEST_ZOOM_MINUTES = 1.3, 6
-HEADS_SPEED = 4e10
+HEADS_SPEED = 6e10
 """The multiplications a second of the heads, in XLA."""
-FRAME_SECONDS = 0.006
+FRAME_SECONDS = 0.003
 """For suppression and matching, in each frame or tile."""
 HEADS_PRODUCTS_PER_PIXEL = 1500
-DECODING_SECONDS_PER_PIXEL = 2.5e-8
+DECODING_SECONDS_PER_PIXEL = 1e-8
 
 
 def budget_seconds(task: TaskInfo) -> float:
@@ -97,7 +97,7 @@ def scoring_seconds(detector: Detector, images: Subset, speed: Callable[[Sequent
     tiles = sum(len(detector.tiling.place_tiles(size, detector.frame)) for size in sizes)
     # The report decodes a dozen of them again.
     pixels = np.prod(sizes, 1).mean() * (len(images) + 12) / detector.tiling.scale**2 if sizes else 0
-    return tiles * frame_seconds + pixels * DECODING_SECONDS_PER_PIXEL
+    return float(tiles * frame_seconds + pixels * DECODING_SECONDS_PER_PIXEL)
 
 
 def _head_products(detector: Detector) -> int:

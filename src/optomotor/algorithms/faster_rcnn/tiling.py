@@ -64,22 +64,22 @@ def merge_tiles(found: Sequence[Detections], origins: np.ndarray, tile: ImageSha
     is_seam = np.c_[areas[:, :2] > 0, areas[:, 2:] < size]
     is_cut = ((np.abs(boxes - areas[tiles]) < SEAM_MARGIN) & is_seam[tiles]).any(1)
 
-    kept = np.ones(len(boxes), bool)
-    heirs = np.arange(len(boxes))  # A cut box that was dropped still links its heir to the object's other parts.
+    heirs = np.arange(len(boxes))  # Each box that has been merged points at the one that stands for its object.
+    sources = [{each} for each in tiles.tolist()]
     for pair in _find_pairs(boxes, scores, labels, tiles, areas):
         best, other = sorted(heirs[list(pair)], key=lambda row: -scores[row])
-        if best == other or not (kept[best] and kept[other]):
+        if sources[best] & sources[other]:  # They are merged already, or one tile has told them apart.
             continue
-        kept[other] = False
-        if is_cut[other]:
-            heirs[heirs == other] = best
+        sources[best] |= sources[other]
+        heirs[heirs == other] = best
         if is_cut[best] and is_cut[other]:
             both = boxes[[best, other]]
             boxes[best] = np.r_[both[:, :2].min(0), both[:, 2:].max(0)]
         elif is_cut[best]:
             boxes[best], is_cut[best] = boxes[other], False
 
-    order = np.flatnonzero(kept)[np.argsort(-scores[kept], kind="stable")]
+    kept = np.unique(heirs)
+    order = kept[np.argsort(-scores[kept], kind="stable")]
     proposals = np.concatenate(
         [each.proposals + np.tile(origin, 2) for each, origin in zip(found, origins, strict=True)]
     )

@@ -13,7 +13,7 @@ from optomotor.algorithms.faster_rcnn import matching
 from optomotor.algorithms.faster_rcnn.anchors import anchor_boxes, anchor_shapes
 from optomotor.algorithms.faster_rcnn.augment import Window
 from optomotor.algorithms.faster_rcnn.boxes import Detections
-from optomotor.algorithms.faster_rcnn.context import without_stretching
+from optomotor.algorithms.faster_rcnn.context import drop_channels, without_stretching
 from optomotor.algorithms.faster_rcnn.detector import Detector, DetectorRunner
 from optomotor.algorithms.faster_rcnn.losses import Sampling, detection_loss
 from optomotor.algorithms.faster_rcnn.mean_ap import precision_recall
@@ -202,11 +202,12 @@ def _step(
     sampling: Sampling,
     frozen: int,
 ) -> tuple[TrainState, Metrics]:
-    inputs, truth = shard_batch((inputs, truth))
+    (frozen_maps, context), truth = shard_batch((inputs, truth))
+    context = [drop_channels(maps, seed) for maps in context]
 
     def loss(weights: tuple[Sequential, Heads, Sequential]) -> tuple[Array, Metrics]:
         tuned, heads, flip_head = weights
-        maps = _gather_maps(tuned, *inputs, geometry, frozen)
+        maps = _gather_maps(tuned, frozen_maps, context, geometry, frozen)
         return detection_loss(heads, flip_head, maps, anchors, truth, seed, geometry, sampling)
 
     gradient, metrics = jax.grad(loss, has_aux=True)(train_state.network)

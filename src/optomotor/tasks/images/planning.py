@@ -70,6 +70,7 @@ def make_plan(objective: AnyObjective, request: TrainRequest, found: ImageSet) -
     if objective.uses_labels and found.boxes:  # Defaults follow from the training boxes, which are only now known.
         info = info._replace(found=dataclasses.replace(found, splits=selection.splits))
         fit = _fit(objective, request, framing, info)
+        pixels.keep_only(fit.frame)
         selection = selection.decoded_as(pixels, fit.frame)
     store, thumbnails = pixels.read(selection.ids, fit.frame, fit.keeps_aspect, pixel_range)
     data, label_notes = objective.prepare_labels(selection.dataset(store), splitting, config.seed)

@@ -42,6 +42,10 @@ class Pixels:
         self._decoded[way] = store, thumbnails, np.union1d(done, ids)
         return store, thumbnails
 
+    def keep_only(self, frame: ImageShape) -> None:
+        """Free the images that were decoded to other sizes."""
+        self._decoded = {way: decoded for way, decoded in self._decoded.items() if decoded[0].shape[1:] == tuple(frame)}
+
     def thumbnails_like(self, record: Fingerprints, ids: np.ndarray) -> np.ndarray:
         return self.read(ids, record.frame, record.keep_shape, record.pixel_range)[1][ids]
 
