@@ -127,8 +127,8 @@ class TaskInfo(NamedTuple):
     """Gives the run's own model when it resumes, or else that of --init, if there is one."""
     load_backbone: Callable[[str], Sequential]
     """Gives the pretrained network that a `pretrained` setting names. A run that resumes has it in its own model."""
-    load_pretrained: Callable[[str], Sequential]
-    """Gives any other pretrained network."""
+    load_pretrained: Callable[[str, str], Sequential]
+    """Gives any other pretrained network, from its source and the name of the setting that has it."""
 
     def images(self, batch_size: int, each_second: float) -> float | None:
         """How many images the budget will show the learner, if there is a budget."""

@@ -17,6 +17,8 @@ A group that comes out too large at one threshold is divided again at the next.
 MAX_EXHAUSTIVE = 8192
 """In a set larger than this, only the two strictest thresholds are tried, and only within cells of similar images."""
 CELL_SIZE = 512
+CHUNK_VALUES = 2**21
+"""How many pixel values are held as floats at once."""
 MAX_BURST_DEVIATION = 6.0
 """The frames of a burst differ from their mean by at most this many grey levels, as a root mean square."""
 SAME_PATCH, CHANGED_PATCH = 20.0, 48.0
@@ -29,7 +31,8 @@ OUTLIER_RATIO = 12
 
 def group_near_duplicates(store: np.ndarray, ids: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """Give each image of `store[ids]` a group number, which its near-copies share."""
-    sketches = np.concatenate([_thumbnails(store[ids[i : i + CELL_SIZE]]) for i in range(0, len(ids), CELL_SIZE)])
+    step = max(1, CHUNK_VALUES // store[0].size)
+    sketches = np.concatenate([_thumbnails(store[ids[i : i + step]]) for i in range(0, len(ids), step)])
     sketches -= sketches.mean(0)
     class_sizes = np.bincount(labels + 1)[labels + 1]
     groups = np.zeros(len(ids), int)

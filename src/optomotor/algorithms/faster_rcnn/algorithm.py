@@ -19,7 +19,6 @@ from optomotor.algorithms.faster_rcnn.trainer import Body, DetectorTrainer, Reci
 from optomotor.algorithms.stages import Curriculum, Stage, TaskInfo
 from optomotor.algorithms.supervised import make_standardiser
 from optomotor.data.dataset import Dataset
-from optomotor.data.image_set import BoxFlag
 from optomotor.data.pictures import ImageShape
 from optomotor.errors import BadInput
 from optomotor.nets.backbones import sources
@@ -35,6 +34,8 @@ SCRATCH_BACKBONE = (
 )
 SMALLEST_PRETRAINED_SIDE = 128
 """ImageNet's features are of little use on images that are only a few cells of its last map across."""
+LARGEST_TUNED_PRODUCTS = 1e8
+"""An encoder from another run is tuned if it has fewer multiplications for an image than this."""
 USUAL_VIEWS = 10_000
 FEWEST_EPOCHS, MOST_EPOCHS = 4, 150
 ECHOES = 4
@@ -58,7 +59,9 @@ class FasterRCNN:
     tile_scale: float = setting(
         None, "Images are scaled by this and cut into tiles of `size`. 0 shrinks them whole.", 0, LARGEST_SCALE
     )
-    crop: tuple[int, ...] = setting(None, "The height and width of the crops that it trains on.", 1, LARGEST_SIDE)
+    crop: tuple[int, ...] = setting(
+        None, "The height and width of the crops that it trains on, from 64 up.", 1, LARGEST_SIDE
+    )
     width: int = setting(64, "The number of channels in the feature pyramid (FPN).", 8, 1024)
     proposals: int = setting(None, "How many RPN proposals the box head scores in each image.", 2, MAX_PROPOSALS)
     refine: bool = setting(True, "Whether boxes get a second look and a vote, which makes them a little tighter.")
@@ -99,8 +102,6 @@ class FasterRCNN:
     def make_curriculum(
         self, task: TaskInfo, data: Dataset, encoder: Sequential | None, rng: np.random.Generator
     ) -> Curriculum:
-        if not any((data.train.boxes(row).marks == BoxFlag.PLAIN).any() for row in range(len(data.train))):
-            raise BadInput("No training image has a box.")
         boxes = _training_boxes(task)
         frame = data.train.frame
         scales = self.tile_scale or boxes.scales_in(frame)
@@ -163,15 +164,16 @@ class FasterRCNN:
             source = sources.MOBILENET if self.finetune in (None, "none") else sources.RESNET_18
         from_scratch = source == sources.NONE and not task.has_encoder
         # On a CPU's budget, tuning a pretrained backbone allows so few updates that it often ends far worse.
-        finetune = "all" if source == sources.NONE else "none"
+        is_small = from_scratch or (task.encoder is not None and task.encoder.products < LARGEST_TUNED_PRODUCTS)
+        finetune = "all" if is_small else "none"
         self = dataclasses.replace(self, pretrained=source)
         return with_defaults(self, layers=SCRATCH_BACKBONE if from_scratch else "", finetune=finetune)
 
     def _choose_context(self, task: TaskInfo, frame: ImageShape, by_default: bool) -> Self:
-        was_asked_for = self.context is not None or self.context_size is not None
+        was_asked_for = self.context is not None or bool(self.context_size)
         source = sources.resolve_source(self.context, was_asked_for or (by_default and not self.tile_scale), False)
         self = dataclasses.replace(self, context=sources.DINOV2_SMALL if source == sources.ANY else source)
-        without_context = dataclasses.replace(self, context=sources.NONE, context_size=(1, 1))
+        without_context = dataclasses.replace(self, context=sources.NONE, context_size=())
         if self.context == sources.NONE or not (was_asked_for or costs.has_time_for_context(task)):
             return without_context
         encoder, transformer = self._encoder(task), self._context_transformer(task)
@@ -192,8 +194,10 @@ class FasterRCNN:
         """A transformer takes only its own frame, so it does not train on crops."""
         scales = self.tile_scale or boxes.scales_in(frame)
         encoder = self._encoder(task)
-        crop = self.crop or sizing.choose_crop(boxes, scales, frame)
-        crop = frame[:2] if encoder and encoder.is_transformer else (min(crop[0], frame[0]), min(crop[-1], frame[1]))
+        wanted = self.crop or sizing.choose_crop(boxes, scales)
+        if encoder and encoder.is_transformer:
+            wanted = frame[:2]
+        crop = tuple(np.minimum(np.maximum([wanted[0], wanted[-1]], 2 * COARSEST_STRIDE), frame[:2]).tolist())
         in_frame = boxes.count_within(frame[0] * frame[1], scales, quantile=1)
         self = with_defaults(self, proposals=int(np.clip(3 * _round_up_to_8(in_frame), *USUAL_PROPOSALS)))
         in_crop = boxes.count_within(crop[0] * crop[1], scales, quantile=0.9)
@@ -211,7 +215,9 @@ class FasterRCNN:
     def _context_transformer(self, task: TaskInfo) -> Sequential:
         """A run that resumes takes it from its own model, so that it needs no download."""
         model = cast(Detector | None, task.load_model())
-        return transformer_of(model.context) if model and model.context else task.load_pretrained(self.context)
+        return (
+            transformer_of(model.context) if model and model.context else task.load_pretrained(self.context, "context")
+        )
 
     def _build_body(
         self, task: TaskInfo, data: Dataset, encoder: Sequential | None, boxes: BoxStatistics, rng: np.random.Generator

@@ -68,6 +68,11 @@ class Detector(eqx.Module):
         return (tiling.detect(image, self.frame, detect_in_frames) for image in images)
 
 
+def more_proposals(count: int) -> int:
+    """Give the number to retry a crowded image with. Each one is compiled and exported apart, so there are few."""
+    return min(10 * count, MAX_PROPOSALS)
+
+
 def scale_images(images: Subset, tiling: Tiling | None) -> BoxedImages:
     """Give the images in the size that a detector takes them."""
     return ScaledImages(images, tiling.scale) if tiling else images
@@ -96,7 +101,7 @@ class DetectorRunner:
         search = Search(count, self.detector.refines)
         found = Detections(*jax.device_get(_detect(*self._heads_and_anchors, maps, self._geometry, search)))
         if self.detector.retries and found.objectness[-1] > 0.5 and count < MAX_PROPOSALS:
-            return self.detect_from(maps, min(4 * count, MAX_PROPOSALS))
+            return self.detect_from(maps, more_proposals(count))
         return found
 
     def _compute_maps(self, frame: np.ndarray) -> list[np.ndarray]:

@@ -31,7 +31,7 @@ class BoxStatistics(NamedTuple):
     counts: np.ndarray
     """The number of boxes in each image."""
     sides: np.ndarray
-    """The width and height of each box, in its image's pixels."""
+    """The width and height of each box that is not ignored, in its image's pixels."""
     images: np.ndarray
     """Which image each box is in."""
     labels: np.ndarray
@@ -48,7 +48,7 @@ class BoxStatistics(NamedTuple):
         )
         images = np.repeat(np.arange(len(rows)), counts)
         sides = (corners[:, 2:] - corners[:, :2]) * sizes[images]
-        kept = marks != BoxFlag.CROWD
+        kept = marks == BoxFlag.PLAIN
         return BoxStatistics(sizes, counts, sides[kept], images[kept], labels[kept])
 
     def scales_in(self, frame: ImageShape) -> np.ndarray:
@@ -105,9 +105,9 @@ def choose_tiling(boxes: BoxStatistics, scale: float, tile: ImageShape) -> Tilin
     return Tiling(scale, overlap)
 
 
-def choose_crop(boxes: BoxStatistics, scales: np.ndarray | float, frame: ImageShape) -> tuple[int, int]:
+def choose_crop(boxes: BoxStatistics, scales: np.ndarray | float) -> tuple[int, int]:
     side = max(_round_up_to_32(CROP_PER_OBJECT * boxes.large_side(scales)), SMALLEST_CROP)
-    return min(side, frame[0]), min(side, frame[1])
+    return side, side
 
 
 def _round_up_to_32(length: float) -> int:

@@ -32,7 +32,8 @@ from optomotor.nets.train_state import TrainState
 
 MOST_VALIDATION_IMAGES = 200
 VALIDATION_TILES = 96
-STAND_IN_IMAGES = 24
+FEW_IMAGES = 24
+"""How many stand in where there are no validation images, and how many the validation tiles are cut from."""
 SAMPLE_IMAGES = 8
 
 
@@ -74,7 +75,7 @@ class DetectorTrainer:
         on_crops = body.backbone.resize((*recipe.crop, data.train.frame[2]))
         self._crops = ViewMaker(data.train, body.tiling, on_crops, body.frozen, self._context)
         # With no validation images there are no checks, and a few training images serve to choose the thresholds.
-        held_out = data.validation.spread(MOST_VALIDATION_IMAGES) or data.train.spread(STAND_IN_IMAGES)
+        held_out = data.validation.spread(MOST_VALIDATION_IMAGES) or data.train.spread(FEW_IMAGES)
         self._frames = ViewMaker(held_out, body.tiling, body.backbone, body.frozen, self._context)
         shapes = anchor_shapes(self._crops.images)
         self._crop_anchors, self._anchors = (
@@ -159,7 +160,7 @@ class DetectorTrainer:
             return maker.make_view(row, Window(np.ones(2), np.zeros(2), (width, height)))
 
         def make_tile(number: int) -> View:
-            row = number * min(count, SAMPLE_IMAGES) // VALIDATION_TILES
+            row = number * min(count, FEW_IMAGES) // VALIDATION_TILES
             return maker.make_view(row, maker.choose_window(row, np.random.default_rng(number), augmented=False))
 
         list(maker.prepare())
@@ -168,7 +169,7 @@ class DetectorTrainer:
         )
 
     def _sample_maps(self, tuned: Sequential) -> list[np.ndarray]:
-        """Give the maps of a few crops, by which the heads standardise their inputs."""
+        """Give the maps of a few frames, by which the heads standardise their inputs."""
         sample = self.data.train.spread(SAMPLE_IMAGES)
         maker = ViewMaker(sample, self.body.tiling, self.body.backbone, self.body.frozen, self._context)
         list(maker.prepare())

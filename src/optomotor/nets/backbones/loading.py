@@ -19,9 +19,9 @@ SUPPORTED = "ResNet, MobileNetV4 (conv), EfficientNet (B0 to B8), ViT or DINOv2"
 USUAL_FRAME = (224, 224, 3)
 
 
-def load_backbone(source: str) -> Sequential:
+def load_backbone(source: str, setting: str = "pretrained") -> Sequential:
     """`source` is a safetensors file, a folder that holds one, or a name on the hub. `resize` gives it any frame."""
-    files = fetch_files(source)
+    files = fetch_files(source, setting)
     try:
         config = json.loads(files.config.read_text("utf-8")) if files.config else {}
         state = StateDict(safetensors.numpy.load_file(files.weights))

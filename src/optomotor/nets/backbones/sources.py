@@ -46,8 +46,11 @@ def resolve_source(asked: str | None, by_default: bool, has_encoder: bool) -> st
     return source
 
 
-def fetch_files(source: str) -> ModelFiles:
-    """Find a model's files, and download them if need be. A name with no owner is one of timm's."""
+def fetch_files(source: str, setting: str) -> ModelFiles:
+    """Find a model's files, and download them if need be. A name with no owner is one of timm's.
+
+    `setting` is the one that named it, for messages.
+    """
     path = Path(source).expanduser()
     if path.exists():
         weights = path / WEIGHTS if path.is_dir() else path
@@ -55,15 +58,15 @@ def fetch_files(source: str) -> ModelFiles:
         return ModelFiles(weights, config if weights.name == WEIGHTS and config.is_file() else None)
     if not HUB_NAME.fullmatch(source) or source.endswith(WEIGHT_FILE_SUFFIXES):
         raise BadInput(
-            f"There is no file {source}. pretrained takes a safetensors file, a name such as {MOBILENET}, or none."
+            f"There is no file {source}. {setting} takes a safetensors file, a name such as {MOBILENET}, or none."
         )
     name, _, revision = source.partition("@")
     name = name if "/" in name else f"timm/{name}"
     pinned = revision or REVISIONS.get(name)
-    return ModelFiles(_download(name, WEIGHTS, pinned), _download(name, CONFIG, pinned))
+    return ModelFiles(_download(name, WEIGHTS, pinned, setting), _download(name, CONFIG, pinned, setting))
 
 
-def _download(name: str, file: str, revision: str | None) -> Path:
+def _download(name: str, file: str, revision: str | None, setting: str) -> Path:
     import huggingface_hub
 
     cached = huggingface_hub.try_to_load_from_cache(name, file, revision=revision)
@@ -75,5 +78,5 @@ def _download(name: str, file: str, revision: str | None) -> Path:
         raise BadInput(
             f"{name} cannot be downloaded from the Hugging Face hub ({type(error).__name__}). Check the name. "
             f"Without a network, copy {WEIGHTS} and {CONFIG} from https://huggingface.co/{name} into one folder and "
-            "pass --set pretrained=FOLDER, or train from scratch with --set pretrained=none."
+            f"pass --set {setting}=FOLDER, or train without it: --set {setting}=none."
         ) from error

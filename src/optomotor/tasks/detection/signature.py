@@ -11,7 +11,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from optomotor.algorithms.faster_rcnn.boxes import cluster_nms
-from optomotor.algorithms.faster_rcnn.detector import Detector
+from optomotor.algorithms.faster_rcnn.detector import Detector, more_proposals
 from optomotor.algorithms.faster_rcnn.network import MAX_PROPOSALS, Geometry, Search, detect
 from optomotor.exports.signatures import IMAGE, Signature, TensorSpec
 from optomotor.jsontypes import Json
@@ -127,6 +127,6 @@ def _detect_with_retries(model: Detector, *image_maps: jax.Array) -> list[jax.Ar
         found = [jnp.pad(x, [(0, MAX_PROPOSALS - count)] + [(0, 0)] * (x.ndim - 1)) for x in found]
         if count == MAX_PROPOSALS:
             return found
-        return jax.lax.cond(objectness[-1] > 0.5, lambda: look(min(4 * count, MAX_PROPOSALS)), lambda: found)
+        return jax.lax.cond(objectness[-1] > 0.5, lambda: look(more_proposals(count)), lambda: found)
 
     return look(model.proposals)
