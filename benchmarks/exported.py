@@ -16,6 +16,7 @@ RUNS = {
     "DINOv2": ("shapes", "--set=pretrained=true", "--set=size=42"),
     "autoencoder": ("shapes", "--algo=autoencoder", "--steps=50"),
     "detector": ("shapes-boxes", "--steps=100"),
+    "detector with context": ("shapes-boxes", "--steps=100", "--set=context=true"),
 }
 
 for label, words in RUNS.items():
@@ -26,7 +27,7 @@ for label, words in RUNS.items():
             exported = verb("export", run, *greedy, *options)
             tried = peer("runtimes", "runtimes.py", file=exported["onnx"])
             print(
-                f"{' '.join([label, *options]):<28}{tried['milliseconds']:7.3f} ms | differences: OpenVINO"
+                f"{' '.join([label, *options]):<34}{tried['milliseconds']:7.3f} ms | differences: OpenVINO"
                 f" {tried['openvino']}, OpenCV {tried['opencv']} | {exported.get('unsupported', '')}",
                 flush=True,
             )

@@ -110,6 +110,7 @@ def test_a_detector_suppresses_and_gives_boxes_in_the_images_own_pixels(capfd):
     images = np.stack([Image.fromarray(each).resize((150, 110)) for each in BUILT_IN["shapes-boxes"]().pictures[:2]])
     for found, boxes, scores, labels in zip(run.model.predict(images), *on_a_robot(run, image=images), strict=True):
         assert np.count_nonzero(scores[: len(found)]) == len(found) >= np.count_nonzero(scores) - 1
+        assert not boxes[scores == 0].any()
         assert boxes[:3] == pytest.approx(np.array([each["box"] for each in found[:3]]), abs=0.3)
         assert scores[:3] == pytest.approx([each["score"] for each in found[:3]], abs=3e-3)
         assert [run.model.classes[label] for label in labels[:3]] == [each["label"] for each in found[:3]]

@@ -70,23 +70,26 @@ def _record_maps(detector: Detector, graph: OnnxGraph, activations: list[Value])
 
 
 def _apply_thresholds(min_scores: np.ndarray, model: onnx.ModelProto) -> None:
-    """Zero the scores that are under their class's threshold, and move those rows to the end."""
+    """Zero the rows that are under their class's threshold, and move them to the end."""
     for node in model.graph.node:
         for names in (node.input, node.output):
             names[:] = [f"all_{name}" if name in OUTPUTS else name for name in names]
     rows = model.graph.output[0].type.tensor_type.shape.dim[1].dim_value
-    constants = {"thresholds": min_scores, "no_score": np.float32(0), "row_count": np.array([rows])}
+    constants = {"thresholds": min_scores.clip(np.finfo(np.float32).tiny), "zero": np.float32(0), "no_label": np.int64(0), "row_count": np.array([rows])}
     constants |= {"corner_axis": np.array([2]), "corner_count": np.array([1, 1, 4])}
     model.graph.initializer.extend(numpy_helper.from_array(np.asarray(x), name) for name, x in constants.items())
     nodes = [
         helper.make_node("Gather", ["thresholds", "all_labels"], ["own_thresholds"]),
         helper.make_node("Less", ["all_scores", "own_thresholds"], ["is_unsure"]),
-        helper.make_node("Where", ["is_unsure", "no_score", "all_scores"], ["sure_scores"]),
+        helper.make_node("Where", ["is_unsure", "zero", "all_scores"], ["sure_scores"]),
+        helper.make_node("Where", ["is_unsure", "no_label", "all_labels"], ["sure_labels"]),
+        helper.make_node("Unsqueeze", ["is_unsure", "corner_axis"], ["is_unsure_box"]),
+        helper.make_node("Where", ["is_unsure_box", "zero", "all_boxes"], ["sure_boxes"]),
         helper.make_node("TopK", ["sure_scores", "row_count"], ["scores", "order"], axis=1),
-        helper.make_node("GatherElements", ["all_labels", "order"], ["labels"], axis=1),
+        helper.make_node("GatherElements", ["sure_labels", "order"], ["labels"], axis=1),
         helper.make_node("Unsqueeze", ["order", "corner_axis"], ["order_column"]),
         helper.make_node("Tile", ["order_column", "corner_count"], ["corner_order"]),
-        helper.make_node("GatherElements", ["all_boxes", "corner_order"], ["boxes"], axis=1),
+        helper.make_node("GatherElements", ["sure_boxes", "corner_order"], ["boxes"], axis=1),
     ]
     model.graph.node.extend(nodes)
 
