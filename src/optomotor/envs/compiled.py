@@ -45,6 +45,14 @@ class EnvStates(NamedTuple):
     """The data of each episode's random key."""
 
 
+class Played(NamedTuple):
+    rollout: Transition
+    first_states: PyTree
+    """The first copy's states, so that rendering an episode needs nothing more compiled."""
+    is_finite: jax.Array
+    """No observation or reward is NaN or infinite."""
+
+
 @dataclasses.dataclass(frozen=True)
 class StaticWorld:
     """A world as a constant of the compiled code. Equal worlds share that code."""
@@ -72,16 +80,18 @@ class Dynamics(eqx.Module):
         return self._reset(jax.vmap(_first_episode_key)(seeds))
 
     @compiled
-    def rollout(self, batch: EnvStates, actor: Actor, noise: jax.Array) -> tuple[EnvStates, tuple[Transition, PyTree]]:
-        """Also return the first copy's states, so that rendering an episode needs nothing more compiled."""
-
+    def rollout(self, batch: EnvStates, actor: Actor, noise: jax.Array) -> tuple[EnvStates, Played]:
         def step(batch: EnvStates, noise: jax.Array) -> tuple[EnvStates, tuple[Transition, PyTree]]:
             action = actor.act(batch.observation, noise)
             next_batch, transition = self._step(batch, action)
             first_state = jax.tree.map(lambda x: x[0], batch.states)
             return next_batch, (transition, first_state)
 
-        return jax.lax.scan(step, shard_batch(batch), noise)
+        batch, outputs = jax.lax.scan(step, shard_batch(batch), noise)
+        rollout, first_states = outputs
+        given = *rollout.observation, *rollout.next_observation, rollout.reward
+        is_finite = jnp.array([jnp.isfinite(x).all() for x in given if x.dtype.kind == "f"]).all()
+        return batch, Played(rollout, first_states, is_finite)
 
     def _reset(self, keys: jax.Array) -> EnvStates:
         states = jax.vmap(self.world.reset)(_step_keys(keys, jnp.zeros(len(keys), jnp.int32)))
@@ -171,8 +181,8 @@ class CompiledVectorEnv:
         self._batch = self._dynamics.start(episode_seeds.astype(np.int32))
 
     def rollout(self, actor: Actor, noise: np.ndarray) -> Transition:
-        self._batch, (rollout, self.first_states) = self._dynamics.rollout(self._batch, actor, noise)
-        require_valid(self.name, self.spaces, rollout, self._steps)
+        self._batch, (rollout, self.first_states, is_finite) = self._dynamics.rollout(self._batch, actor, noise)
+        require_valid(self.name, self.spaces, rollout, self._steps, bool(is_finite))
         self._steps += rollout.reward.size
         return rollout
 

@@ -160,8 +160,11 @@ def chunk_length(envs: VectorEnv) -> int:
     return max(1, min(envs.stretch, 2**25 // bytes_per_step))
 
 
-def require_valid(name: str, spaces: Spaces, rollout: Transition, steps_before: int) -> None:
-    """Stop at the first NaN, infinity or category outside its space, before it reaches any weights."""
+def require_valid(name: str, spaces: Spaces, rollout: Transition, steps_before: int, is_finite: bool = False) -> None:
+    """Stop at the first NaN, infinity or category outside its space, before it reaches any weights.
+
+    A caller that knows the rollout to be finite says so, which saves copying it from an accelerator.
+    """
     for leaf, x in zip(spaces.leaves, rollout.observation, strict=False):
         if leaf.kind == "categories":
             values = np.asarray(x).reshape(-1, len(leaf.counts))
@@ -169,6 +172,8 @@ def require_valid(name: str, spaces: Spaces, rollout: Transition, steps_before: 
             outside = ((values < leaf.starts) | (values >= np.add(leaf.starts, leaf.counts))) & (values != 0)
             if outside.any():
                 raise RunFailed(f"{name} gave {values[outside][0]} as {leaf.name}, which is outside its space.")
+    if is_finite:
+        return
     arrays = [("an observation", x) for x in (*rollout.observation, *rollout.next_observation)]
     arrays.append(("a reward", rollout.reward))
     faults = []

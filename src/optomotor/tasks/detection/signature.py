@@ -75,7 +75,12 @@ def _apply_thresholds(min_scores: np.ndarray, model: onnx.ModelProto) -> None:
         for names in (node.input, node.output):
             names[:] = [f"all_{name}" if name in OUTPUTS else name for name in names]
     rows = model.graph.output[0].type.tensor_type.shape.dim[1].dim_value
-    constants = {"thresholds": min_scores.clip(np.finfo(np.float32).tiny), "zero": np.float32(0), "no_label": np.int64(0), "row_count": np.array([rows])}
+    constants = {
+        "thresholds": min_scores.clip(np.finfo(np.float32).tiny),
+        "zero": np.float32(0),
+        "no_label": np.int64(0),
+        "row_count": np.array([rows]),
+    }
     constants |= {"corner_axis": np.array([2]), "corner_count": np.array([1, 1, 4])}
     model.graph.initializer.extend(numpy_helper.from_array(np.asarray(x), name) for name, x in constants.items())
     nodes = [
