@@ -167,7 +167,7 @@ def test_the_backbone_follows_from_the_images_and_the_time(count, minutes, sourc
     monkeypatch.setattr(backbone_choice, "measure_speed", lambda: Speed(7e10, 1.3e11))
     found = find_images((np.zeros((2, 128, 128, 3), np.uint8), [0, 1]))
     found = dataclasses.replace(found, names=[""] * count, pictures=[found.pictures[0]] * count)
-    task = TaskInfo(found, count, False, None, None, None, minutes, None, False, None)
+    task = TaskInfo(found, count, False, None, None, None, minutes, None, False, None, None, None)
     assert backbone_choice.choose_backbone(task) == source
 
 
