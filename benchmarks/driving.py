@@ -1,33 +1,40 @@
-"""Steering, with the defaults: python benchmarks/driving.py DATA [WORD...] runs the rows that begin so.
+"""Steering, with the defaults: python benchmarks/driving.py road SEEDS, or python benchmarks/driving.py DRIVE SEEDS
 
-DATA is the folder with coast-road and kitti-corner. OUT, if set, is where the run folders are kept.
+On `road` it scores one driver at three delays. On a recorded drive it cross-validates DAgger and imitation.
 """
 
-import os
+import statistics
 import sys
+import tempfile
 
-from harness import ours
+from harness import ours, verb
 
-ROWS = [
-    "road --minutes 6",
-    "coast-road --minutes 10",
-    "coast-road --algo imitation",
-    "road --algo imitation",
-    "kitti-corner --minutes 2 --set holdout=0",
-    "road --algo reinforce --minutes 2",
-]
+FOLDS = 5
 
-for number, row in enumerate(ROWS):
-    if not sys.argv[2:] or any(row.startswith(word) for word in sys.argv[2:]):
-        task, *arguments = row.split()
-        out = f"{os.environ['OUT']}/{number}" if "OUT" in os.environ else None
-        result = ours(task if task == "road" else f"{sys.argv[1]}/{task}", *arguments, out=out)
-        first, last, shown = result["rows"][1], result["rows"][-1], result if "km" in result else result["trained"]
-        rate = (last["steps"] - first["steps"]) / (last["seconds"] - first["seconds"])
-        print(
-            f"{row}\n  unseen {result['score']}, trained on {result['trained']['score']:.2f} | {shown['km']} km"
-            f" | offset {shown['mean_offset_m']} | correlation {shown['correlation']} | {shown['recovery']}\n"
-            f"  {result['steps']:,} steps, {rate:,.0f} a second | {result['wall']:.0f} s"
-            f" | {result['megabytes']:.0f} MB | change {shown['curvature_change_per_m']}",
-            flush=True,
-        )
+
+def drive_new_roads(seed: int) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        run = ours("road", "--seed", seed, out=f"{folder}/run")
+        print(f"seed {seed}: {run['wall']:.0f} s, {run['megabytes']:.0f} MB")
+        for delay in (0, 0.2, 0.3):
+            result = verb("eval", run["run"], "--set", f"delay={delay}")
+            print(
+                f"  delay {delay}: {result['interventions']} in {result['km']} km | straight {result['straight']:.0f}"
+                f" | change {result['curvature_change_per_m']} | {result['recovery']}",
+                flush=True,
+            )
+
+
+def cross_validate(drive: str, seed: int) -> None:
+    for algo in ("dagger", "imitation"):
+        runs = [ours(drive, "--algo", algo, "--seed", seed, "--set", f"fold={fold}") for fold in range(FOLDS)]
+        keys = "score", "straight", "correlation", "curvature_change_per_m", "wall"
+        means = " | ".join(f"{key} {statistics.mean(run[key] for run in runs):.3g}" for key in keys)
+        print(f"{algo}, seed {seed}: {means} | folds {[round(run['score'], 1) for run in runs]}", flush=True)
+
+
+for seed in range(int(sys.argv[2])):
+    if sys.argv[1] == "road":
+        drive_new_roads(seed)
+    else:
+        cross_validate(sys.argv[1], seed)

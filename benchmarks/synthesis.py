@@ -7,10 +7,11 @@ import numpy as np
 from scipy.ndimage import distance_transform_edt
 
 from optomotor.compiling import compiled
-from optomotor.tasks.driving.planning import DrivingSettings
+from optomotor.tasks.driving.settings import DrivingSettings
 from optomotor.tasks.driving.simulator import road
 from optomotor.tasks.driving.simulator.lane import LaneKeeping, Steering
 from optomotor.tasks.driving.simulator.path import Car
+from optomotor.tasks.driving.simulator.vehicle import Vehicle
 from optomotor.tasks.driving.simulator.window import Window
 from optomotor.tasks.driving.tracks import Track
 
@@ -22,7 +23,7 @@ def simulated(metres: float) -> tuple[LaneKeeping, road.ExactScene]:
     """The simulator from a recording, and the same road drawn exactly."""
     window, built = Window.fit_to([road.CAMERA], 1.2, DrivingSettings.rows, DrivingSettings.columns), road.Road(metres)
     exact = built.exact(np.random.default_rng([0, 2]), window, 1, metres)[1]
-    return Track.recorded(window, [built.recording(0)], Steering(0.1, 0.1)).lane, exact
+    return Track.recorded(window, [built.recording(0)], Steering(0.1, 0.1), Vehicle()).lane, exact
 
 
 def marking_errors(poses: int, metres: float) -> np.ndarray:

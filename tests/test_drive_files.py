@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import optomotor
 from optomotor.data.drives.camera import Calibration, Camera
-from optomotor.data.drives.drive import read_drive
+from optomotor.data.drives.reading import read_drive
 from optomotor.tasks.driving.drives import open_drives
 from optomotor.tasks.kind import Task
 from optomotor.tasks.recognition import find_kind
@@ -136,10 +136,11 @@ def shortened(file, lines):
 @pytest.mark.parametrize(
     ("spoil", "cause"),
     [
-        (lambda: Path("drive/camera.toml").unlink(), "no calibration"),
+        (lambda: (drives.own(frames=0 * drives.recording()[0]) / "camera.toml").unlink(), "no calibration"),
         (lambda: Path("drive/camera.toml").write_text("focal = 80"), "Did you mean 'focal_px'"),
         (lambda: Path("drive/camera.toml").write_text("focal_px = 80\nhorizon_px = 70"), "too little of the road"),
-        (lambda: Path("drive/telemetry.csv").unlink(), "no telemetry.csv"),
+        (lambda: (drives.own(frames=0 * drives.recording()[0]) / "telemetry.csv").unlink(), "could be matched"),
+        (lambda: (drives.own(frames=drives.recording()[0][::-1]) / "telemetry.csv").unlink(), "toward the camera"),
         (lambda: shortened("drive/telemetry.csv", 120), "does not cover"),
         (lambda: drives.own(sign=-1), "turn direction"),
         (lambda: drives.own(sign=100), "radius"),
@@ -157,7 +158,7 @@ def test_a_drive_that_cannot_be_trusted_is_refused_with_the_cause(spoil, cause):
 
 
 def test_an_algorithm_that_does_not_fit_is_refused_with_those_that_do():
-    with pytest.raises(optomotor.BadInput, match="ppo, reinforce, es, imitation"):
+    with pytest.raises(optomotor.BadInput, match="dagger, ppo, reinforce, es, imitation"):
         optomotor.train(drives.own(), "dqn")
     with pytest.raises(optomotor.BadInput, match="learns from a drive"):
         optomotor.train("CartPole-v1", "imitation")
@@ -192,7 +193,6 @@ def test_real_recordings_agree_with_their_own_motion():
 @pytest.mark.parametrize(
     ("column", "change", "words"),
     [
-        ("curvature", lambda speed, turn: (speed, np.roll(turn, 50)), "shifted in time.*time_offset = (4.9|5)"),
         ("curvature", lambda speed, turn: (3.6 * speed, turn), "km/h"),
         ("yaw_rate", lambda speed, turn: (3.6 * speed, speed * turn), "km/h"),
         ("yaw_rate", lambda speed, turn: (speed, np.degrees(speed * turn)), "deg/s"),
@@ -203,6 +203,39 @@ def test_telemetry_that_contradicts_the_motion_in_the_video_is_refused(column, c
     drives.table(drives.own(metres=900.0) / "telemetry.csv", f"time,speed,{column}", times, *change(12, curvatures))
     with pytest.raises(optomotor.BadInput, match=words):
         read("drive")
+
+
+def test_the_offset_between_the_clocks_is_found_unless_a_wrong_one_is_given():
+    _, times, curvatures, _ = drives.recording(metres=900.0)
+    drives.table(drives.own(metres=900.0) / "telemetry.csv", "time,speed,curvature", times, 12, np.roll(curvatures, 50))
+    assert read("drive").assumed["time_offset"] == pytest.approx(5, abs=0.11)
+    with pytest.raises(optomotor.BadInput, match=r"shifted in time.*time_offset = (4.9|5)"):
+        read("drive", time_offset=0)
+
+
+def test_a_bare_video_gives_its_turns_and_its_horizon_despite_a_border_and_a_bonnet():
+    frames = drives.recording()[0].copy()
+    frames[:, 56:] = np.random.default_rng(0).integers(256, size=(2, 40, 1)).repeat(4, 0).repeat(4, 1)
+    frames[:, :, :6] = frames[:, :, -6:] = 0
+    drives.film("dashcam.mp4", frames)
+    drive = read("dashcam.mp4")
+    (stretch,) = drive.stretches
+    assert np.corrcoef(np.diff(stretch.headings), np.diff(drives.recording()[3][stretch.frames]))[0, 1] > 0.95
+    assert drive.camera.horizon_px == pytest.approx(24, abs=1.3)
+    assert (drive.camera.left_px, drive.camera.bonnet_px) == pytest.approx((6, 55), abs=2)
+    assert any("Nothing gives the scale" in note for note in drive.notes)
+
+
+def test_speed_gives_the_cameras_height_and_turns_give_its_focal_length():
+    (drives.own() / "camera.toml").unlink()
+    camera = read("drive").camera
+    assert (camera.focal_px, camera.height_m) == pytest.approx((80, 1.4), rel=0.2)
+
+
+def test_the_motion_is_measured_once(monkeypatch):
+    first = read(drives.own())
+    monkeypatch.setattr("optomotor.data.drives.odometry_cache.measure_odometry", None)
+    assert read(shutil.copytree("drive", "copy")).camera == first.camera
 
 
 @pytest.mark.parametrize("created", ["2026-05-01T10:00:04Z", "2026-05-01T12:00:04Z"], ids=["UTC", "local time"])

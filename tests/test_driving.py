@@ -15,12 +15,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import optomotor
+from optomotor.data.drives.drive import Thumbnails
 from optomotor.data.drives.route import Segment
 from optomotor.tasks.driving.drives import open_drives
+from optomotor.tasks.driving.results import score_driver
+from optomotor.tasks.driving.settings import DrivingSettings
 from optomotor.tasks.driving.simulator import passes, road
 from optomotor.tasks.driving.simulator.lane import LaneKeeping, Steering
 from optomotor.tasks.driving.simulator.path import Car, ReferencePath
+from optomotor.tasks.driving.simulator.vehicle import Vehicle
 from optomotor.tasks.driving.simulator.window import Window
+from optomotor.tasks.driving.splits import share_seen_before, split_drives
 from optomotor.tasks.driving.tracks import Track
 from optomotor.tasks.kind import Task
 
@@ -39,14 +44,6 @@ def folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 def learnt(folder, shared_compile_cache):
     return drive_on(folder, steps=70_000, out=folder.parent / "run", video=True)
-
-
-def straight_on(run, task):
-    """Interventions a km with the wheel held straight, on the run's test stretch."""
-    driver = optomotor.load(run).driver
-    still = jax.tree.map(np.zeros_like, driver.policy)
-    ground = Track.recorded(driver.window, [open_drives(Task(task), {})[0].part(0.8, 1)], driver.steering)
-    return passes.drive_passes(ground.lane, still, np.random.default_rng(0), 10_000).interventions_per_km
 
 
 @given(st.floats(-0.05, 0.05), st.floats(-0.1, 0.1), st.floats(-1, 1), st.floats(-0.4, 0.4))
@@ -78,7 +75,7 @@ def test_no_view_has_a_pixel_that_was_not_recorded(folder):
     """All that the lens and the bonnet hide is black, and the rest is white. So any black in a view is a leak."""
     (drive,) = open_drives(Task(folder), {"distortion": [-0.2], "bonnet_px": 44, "center_x_px": 70})
     window = Window.fit_to([drive.camera], 1.2, 24, 32)
-    lane = Track.recorded(window, [drive.part(0, 0.1)], Steering(0.2, 0.2)).lane
+    lane = Track.recorded(window, [drive.cut([(0, 90)])], Steering(0.2, 0.2), Vehicle()).lane
     recorded = np.broadcast_to(np.asarray(lane.scene.recorded) * np.uint16(200), lane.scene.frames.shape)
     scene = dataclasses.replace(lane.scene, frames=jax.device_put(recorded))
     lane = LaneKeeping(scene, lane.course, lane.limits._replace(left=2.5, turned=0.6), lane.steering)
@@ -95,23 +92,31 @@ def test_no_view_has_a_pixel_that_was_not_recorded(folder):
     assert second[lost].min() == 0
 
 
-def test_ppo_learns_to_steer_an_unseen_stretch_and_the_result_says_how(learnt, folder):
+def test_dagger_learns_to_steer_unseen_blocks_smoothly_and_the_result_says_how(learnt):
     assert learnt.metric == "interventions_per_km"
-    assert learnt.score < 0.15 * straight_on(learnt, folder)
+    assert learnt.score < 0.05 * learnt.straight
+    assert (learnt.blocks, learnt.delay) == (2, 0.15)
+    assert learnt.curvature_change_per_m < 0.003
     assert learnt.km >= 10
-    assert learnt.correlation > 0.25
+    assert learnt.correlation > 0.8
     assert learnt.limits["heading_degrees"] + learnt.window["width_degrees"] / 2 == pytest.approx(45, abs=1.5)
     page = (learnt.path / "report.html").read_text()
     assert all(part in page for part in ("<video", "Where the interventions", "What the policy looks at", "not safe"))
 
 
+def test_ppo_learns_to_steer(folder):
+    run = drive_on(folder, "ppo", steps=70_000, delay=0, delay_spread=0)
+    assert run.score < 0.3 * run.straight
+
+
+@pytest.mark.parametrize("algo", ["dagger", "ppo"])
 @pytest.mark.parametrize("kind", ["blank", "noise"])
-def test_frames_with_no_road_in_them_teach_no_more_than_steering_straight(kind):
+def test_frames_with_no_road_in_them_teach_no_more_than_steering_straight(kind, algo):
     shape = drives.recording(0, 900.0)[0].shape
     noise = np.random.default_rng(0).integers(256, size=shape, dtype=np.uint8)
     drives.own(frames=noise if kind == "noise" else np.full(shape, 128, np.uint8), metres=900.0)
-    run = drive_on("drive", steps=70_000)
-    assert run.score > 0.9 * straight_on(run, "drive")
+    run = drive_on("drive", algo, steps=70_000)
+    assert run.score > 0.85 * run.straight
 
 
 def test_imitation_learns_the_humans_steering(folder):
@@ -139,7 +144,7 @@ def test_eval_repeats_the_score_and_drives_other_drives_and_cameras(learnt):
 
 def test_predict_on_raw_frames_sees_as_the_simulator_does(learnt, folder):
     frames, model = drives.recording(0, 900.0)[0], learnt.model
-    lane = Track.recorded(model.driver.window, open_drives(Task(folder), {}), model.driver.steering).lane
+    lane = Track.recorded(model.driver.window, open_drives(Task(folder), {}), model.driver.steering, Vehicle()).lane
     simulated = np.asarray(lane.scene.seen(lane.course, Car(1.2 * 40, 0.0, 0.0), 0.0)[0])
     misses = [np.abs(model.framed(np.roll(frames[40], shift, (0, 1)))[0] - simulated).mean() for shift in NUDGES]
     assert np.argmin(misses) == 0
@@ -169,7 +174,7 @@ def test_a_resumed_run_is_exact_and_its_drive_may_move(folder):
         optomotor.resume("broken")
     with pytest.raises(optomotor.BadInput, match="another drive"):
         optomotor.resume("broken", drives.own("other", seed=1))
-    assert optomotor.resume("broken", "moved", quiet=True).resumed_at == 3072
+    assert optomotor.resume("broken", "moved", quiet=True).resumed_at == 4096
     assert same_weights(whole.path, "broken")
 
 
@@ -183,7 +188,70 @@ def test_a_policy_from_a_recording_of_road_drives_new_roads_in_the_exact_rendere
 
 def test_recovery_is_reported_for_the_pose_that_was_really_tried(learnt, folder):
     driver = optomotor.load(learnt).driver
-    lane = Track.recorded(driver.window, open_drives(Task(folder), {}), driver.steering).lane
+    lane = Track.recorded(driver.window, open_drives(Task(folder), {}), driver.steering, Vehicle()).lane
     recovery = passes.measure_recovery(lane, driver.policy, np.random.default_rng(0), 32, 0.0, 1.3 * lane.limits.turned)
     assert 0 < recovery.angle <= lane.limits.turned
     assert recovery.trials >= 16
+
+
+@given(st.sampled_from([0.0, 0.1, 0.25, 0.6]))
+def test_the_wheels_follow_a_step_in_the_steering_after_the_delay(delay):
+    wheels, curvatures = Vehicle(delay).usual_wheels(np.float32(0)), []
+    for _ in range(10):
+        wheels = wheels.steer(np.ones((), np.float32))
+        curvatures.append(float(wheels.curvature))
+    assert 0.1 * sum(1 - curvature for curvature in curvatures) == pytest.approx(delay, abs=1e-5)
+
+
+def test_more_delay_than_was_trained_for_shows_in_the_score(learnt):
+    usual, late = (optomotor.eval(learnt, episodes=4, set={"delay": delay}) for delay in (0.15, 0.6))
+    assert late.mean_offset_m > 2 * usual.mean_offset_m
+
+
+@given(st.integers(1, 5), st.sampled_from([0.0, 0.1]))
+def test_the_five_folds_cover_the_drive_once_and_no_training_frame_is_near_a_test_block(blocks, validation):
+    drive = road.Road(length_m=1200).recording(0)
+    tested = []
+    for fold in range(5):
+        parts = split_drives([drive], DrivingSettings(validation=validation, blocks=blocks, fold=fold, lane=1))
+        training, test = (
+            np.concatenate([s.distances for s in parts[name][0].stretches]) for name in ("training", "test")
+        )
+        assert len(parts["test"][0].stretches) == blocks
+        assert np.abs(training[:, None] - test).min() > 38
+        tested.append(test)
+    assert len(np.unique(np.concatenate(tested))) == len(drive.stretches[0].frames)
+    assert sum(map(len, tested)) < len(drive.stretches[0].frames) + 5 * blocks
+
+
+def test_the_error_is_over_blocks_so_more_passes_do_not_shrink_it(learnt, folder):
+    driver = learnt.model.driver
+    straight = dataclasses.replace(driver, policy=jax.tree.map(np.zeros_like, driver.policy))
+    (drive,) = open_drives(Task(folder), {})
+
+    def score(spans, passes):
+        track = Track.recorded(driver.window, [drive.cut(spans)], driver.steering, Vehicle())
+        return score_driver(track, straight, 0, passes, recovering=False)[0]
+
+    few, many = (score([(0, 90), (200, 290), (400, 490), (600, 690)], passes) for passes in (16, 256))
+    assert many["standard_error"] > 0.6 * few["standard_error"] > 0
+    assert "standard_error" not in score([(0, 90)], 16)
+
+
+@pytest.mark.parametrize(("frames_in_a_lap", "seen"), [(200, 1), (1000, 0)])
+def test_a_second_lap_is_not_unseen_road(frames_in_a_lap, seen):
+    rng, frames = np.random.default_rng(0), np.arange(751)
+    scenery = rng.integers(50, 200, size=(frames_in_a_lap, 16, 24))[frames % frames_in_a_lap]
+    thumbnails = Thumbnails(frames, (scenery + rng.integers(20, size=scenery.shape)).astype(np.uint8))
+    drive = dataclasses.replace(road.Road(length_m=900).recording(0), thumbnails=thumbnails)
+    assert share_seen_before([drive.cut([(750, 900)])], [drive.cut([(0, 700)])]) == pytest.approx(seen, abs=0.1)
+
+
+def test_init_adds_a_drive_and_keeps_what_was_learnt_and_what_was_held_out(learnt, folder):
+    more = drive_on([folder, drives.own(seed=1)], init=learnt.path, steps=2000, learning_rate=1e-4)
+    assert more.score < 0.15 * more.straight
+    assert more.metres["test"] == pytest.approx(learnt.metres["test"] + 60, abs=4)
+    with pytest.raises(optomotor.BadInput, match="fold stays as it is"):
+        drive_on(folder, init=learnt.path, fold=1)
+    with pytest.raises(optomotor.BadInput, match="no steering"):
+        more.model.controls(drives.recording()[0][0])

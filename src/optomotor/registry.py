@@ -33,6 +33,7 @@ POLICY_KINDS = ("control", "driving")
 """The kinds that a user's own `Algorithm` can learn."""
 
 ALGORITHMS = {
+    "dagger": AlgorithmEntry("optomotor.algorithms.dagger:DAgger", ("driving",)),
     "ppo": AlgorithmEntry("optomotor.algorithms.ppo:PPO", POLICY_KINDS),
     "reinforce": AlgorithmEntry("optomotor.algorithms.reinforce:Reinforce", POLICY_KINDS),
     "q-table": AlgorithmEntry("optomotor.algorithms.q_table:QTable", ("control",)),

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from optomotor.algorithms.interface import Algorithm, Clock
+from optomotor.algorithms.interface import Algorithm, Clock, Supervisor
 from optomotor.algorithms.minibatches import (
     Metrics,
     merge_time_and_copies,
@@ -53,7 +53,7 @@ class Passenger(eqx.Module):
 class Imitation(Algorithm[State]):
     """Copy the human's steering on the recorded frames of a drive. The baseline for learning by reward."""
 
-    learns_from_demonstrations: ClassVar[bool] = True
+    supervisor: ClassVar[Supervisor] = "human"
 
     copies: int = setting(128, "Frames in a minibatch.", 1, 65_536)
     learning_rate: float = setting(1e-3, "Adam's peak learning rate.", 0, 1)
@@ -66,6 +66,9 @@ class Imitation(Algorithm[State]):
     def init_state(self, spaces: Spaces, rng: np.random.Generator, encoder: PretrainedEncoder | None) -> State:
         policy = Policy.stochastic(spaces, Architecture(self.hidden, self.activation), rng, encoder, std=0.1)
         return State(policy.normaliser, TrainState.create(policy.network), policy.head)
+
+    def start_from(self, state: State, policy: Policy) -> State:
+        return state._replace(online=state.online.with_network(policy.network))
 
     def policy(self, state: State) -> Policy:
         return Policy(state.normaliser, state.online.network, state.head)

@@ -2,18 +2,20 @@
 
 import abc
 from collections.abc import Mapping
-from typing import ClassVar, Generic, NamedTuple, Self, TypeVar
+from typing import ClassVar, Generic, Literal, NamedTuple, Self, TypeVar
 
 import numpy as np
 from jaxtyping import ArrayLike
 
 from optomotor.algorithms.rollouts import RolloutCollector
 from optomotor.envs.interface import EnvFactory
-from optomotor.nets.policy import AnyPolicy
+from optomotor.errors import BadInput
+from optomotor.nets.policy import AnyPolicy, Policy
 from optomotor.nets.pretrained import PretrainedEncoder
 from optomotor.spaces import Spaces
 
 State = TypeVar("State")
+Supervisor = Literal["human", "teacher"] | None
 
 
 class Clock(NamedTuple):
@@ -46,7 +48,8 @@ class Algorithm(abc.ABC, Generic[State]):
     has_network: ClassVar[bool] = True
     has_population: ClassVar[bool] = False
     """Each copy of the environment is played by a network of its own."""
-    learns_from_demonstrations: ClassVar[bool] = False
+    supervisor: ClassVar[Supervisor] = None
+    """Whose actions it copies, if it does not learn from reward. The environment gives them as its first hint."""
 
     @staticmethod
     def objection(spaces: Spaces) -> str | None:
@@ -68,6 +71,10 @@ class Algorithm(abc.ABC, Generic[State]):
     @abc.abstractmethod
     def init_state(self, spaces: Spaces, rng: np.random.Generator, encoder: PretrainedEncoder | None) -> State:
         """Make the first state. `encoder` is the one that the user gave, to go under each network."""
+
+    def start_from(self, state: State, policy: Policy) -> State:
+        """Put a trained policy into a first state, for --init."""
+        raise BadInput(f"{type(self).__name__} cannot start from another run's policy.")
 
     @abc.abstractmethod
     def train_step(

@@ -53,6 +53,9 @@ def upgrade_settings(algo: object, settings: Json) -> Json:
         return {"head": "linear", "resize": "stretch", **settings}
     if algo == "faster-rcnn" and {"pretrained", "finetune", "layers", "size"} <= settings.keys():
         return {"context": "none", "tile_scale": 0.0, "refine": False, "crop": settings["size"], **settings}
+    if {"holdout", "validation", "rows", "columns"} <= settings.keys():
+        ideal_car = {"delay": 0.0, "delay_spread": 0.0, "steering_error": 0.0}
+        return {"blocks": 1, "lane": 1.0, "refine": False, **ideal_car, **settings}
     return settings
 
 

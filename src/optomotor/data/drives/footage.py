@@ -67,6 +67,10 @@ class Video:
     def __len__(self) -> int:
         return len(self.times)
 
+    @property
+    def files(self) -> Sequence[Path]:
+        return [self.path]
+
     def frames(self, numbers: Sequence[int] | np.ndarray) -> Iterator[Image.Image]:
         wanted = [int(number) for number in reversed(numbers)]
         try:

@@ -7,7 +7,6 @@ import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
 from xml.etree.ElementTree import ParseError
 
 import defusedxml.ElementTree
@@ -16,6 +15,8 @@ import numpy as np
 from optomotor.data.drives.camera import Calibration
 from optomotor.data.drives.footage import Footage, Stills, Video
 from optomotor.data.drives.layouts import TELEMETRY_SUFFIXES, Layout, list_entries, with_suffix
+from optomotor.data.drives.model_cars import read_tub, read_udacity
+from optomotor.data.drives.recording import Recording
 from optomotor.data.drives.telemetry import Signal, Telemetry, read_gpx, read_telemetry_table, seconds_since_1970
 from optomotor.data.pictures import IMAGE_SUFFIXES
 from optomotor.data.videos import VIDEO_SUFFIXES
@@ -27,24 +28,8 @@ KITTI_SIZE = 1241, 376
 """The width and height of KITTI's rectified frames, to within 2%."""
 
 
-class Recording(NamedTuple):
-    footage: Footage
-    times: np.ndarray | None
-    """The time of each frame on the telemetry's clock. It is None for image files in our own layout."""
-    telemetry: Telemetry
-    calibration: Calibration = Calibration()
-    calibrated_width: float | None = None
-    """The width of the frames that the calibration is for. Copies of a dataset often have smaller ones."""
-    notes: Sequence[str] = ()
-    guessed_fps: float | None = None
-    """The frame rate that was assumed for a video without timestamps."""
-    track_began: float | None = None
-    """The Unix time at which the GPS track begins. `video_created` is a Unix time too."""
-    video_created: float | None = None
-
-
 def read_own(path: Path) -> Recording:
-    """Read Optomotor's own layout: a folder, or a video with its track beside it."""
+    """Read Optomotor's own layout: a folder, or a video with or without a track beside it."""
     contents = list_entries(path if path.is_dir() else path.parent)
     videos = with_suffix(contents, VIDEO_SUFFIXES) if path.is_dir() else [path]
     videos = [video for video in videos if video.stem.lower() == "video"][:1] or videos
@@ -55,15 +40,15 @@ def read_own(path: Path) -> Recording:
     tables = with_suffix(contents, TELEMETRY_SUFFIXES)
     preferred_stems = [*(video.stem.lower() for video in videos), "telemetry"]
     named = [table for stem in preferred_stems for table in tables if table.stem.lower() == stem]
-    if not named and len(tables) != 1:
-        several = f"has {len(tables)} tables or tracks. Call the right one telemetry, or give it the video's name"
-        raise BadInput(f"{path} {several if tables else 'has no telemetry.csv or GPX track to say how the car moved'}.")
-    table = (named or tables)[0]
-    if table.suffix.lower() == ".gpx":
-        telemetry, began = read_gpx(table)
-    else:
-        telemetry = read_telemetry_table(table)
-        began = None
+    if not named and len(tables) > 1:
+        raise BadInput(
+            f"{path} has {len(tables)} tables or tracks. Call the right one telemetry, or give it the video's name."
+        )
+    telemetry, began = None, None
+    if tables and (named or tables)[0].suffix.lower() == ".gpx":
+        telemetry, began = read_gpx((named or tables)[0])
+    elif tables:
+        telemetry = read_telemetry_table((named or tables)[0])
     if use_stills:
         return Recording(_load_stills(contents["frames"]), None, telemetry)
     video = Video(videos[0])
@@ -229,6 +214,8 @@ READERS: Mapping[Layout, Callable[[Path], Recording]] = {
     "kitti-raw": read_kitti_raw,
     "comma2k19": read_comma2k19,
     "vista": read_vista,
+    "tub": read_tub,
+    "udacity": read_udacity,
 }
 
 

@@ -10,7 +10,7 @@ from optomotor.data.image_set import natural_key
 from optomotor.data.listing import JUNK_NAMES
 from optomotor.data.videos import VIDEO_SUFFIXES
 
-Layout = Literal["own", "kitti-odometry", "kitti-raw", "comma2k19", "vista"]
+Layout = Literal["own", "kitti-odometry", "kitti-raw", "comma2k19", "vista", "tub", "udacity"]
 
 TELEMETRY_SUFFIXES = frozenset({".csv", ".tsv", ".gpx"})
 MAX_SEARCH_DEPTH = 3
@@ -42,6 +42,10 @@ def detect_layout(path: Path) -> Layout | None:
     if not path.is_dir():
         return "own" if path.suffix.lower() in VIDEO_SUFFIXES and path.is_file() else None
     contents = list_entries(path)
+    if any(re.fullmatch(r"catalog_\d+\.catalog|record_\d+\.json", name) for name in contents):
+        return "tub"
+    if "driving_log.csv" in contents:
+        return "udacity"
     if "global_pose" in contents:
         return "comma2k19"
     if "camera_front.csv" in contents or "camera_front.avi" in contents:
@@ -68,8 +72,9 @@ def find_drives(path: Path) -> list[Path]:
         contents = list_entries(folder)
         tracks = {track.stem.lower() for track in with_suffix(contents, TELEMETRY_SUFFIXES)}
         if layout and (layout != "own" or tracks or "camera.toml" in contents or not depth):
-            paired = [video for video in with_suffix(contents, VIDEO_SUFFIXES) if video.stem.lower() in tracks]
-            drives += paired if layout == "own" and len(paired) > 1 else [folder]
+            videos = with_suffix(contents, VIDEO_SUFFIXES)
+            separate = [video for video in videos if video.stem.lower() in tracks or not tracks]
+            drives += separate if layout == "own" and len(separate) > 1 else [folder]
         else:
             misses += 1
             inside = contents.values() if depth < MAX_SEARCH_DEPTH and len(contents) <= MAX_ENTRIES else ()

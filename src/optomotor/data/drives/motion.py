@@ -1,165 +1,136 @@
-"""Estimates from the motion in the images where the horizon is, how far the car turns and how far it travels."""
+"""The motion that the frames show, on their clock. It stands in for telemetry that is missing, and refines the rest."""
 
-import dataclasses
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
-from PIL import Image
+from scipy.ndimage import gaussian_filter1d, median_filter
 
-from optomotor.data.drives.camera import Camera
-from optomotor.data.drives.footage import Footage
-from optomotor.data.drives.route import Segment
+from optomotor.data.drives.odometry import Odometry
+from optomotor.data.drives.telemetry import Signal, Telemetry, longest_frame_interval
+from optomotor.errors import BadInput
 
-PAIR_COUNT = 48
-WIDTH = 160
-"""Frames are shrunk to this width before they are compared."""
-MAX_SHIFT_PX = 40
-"""The largest sideways shift between two frames that is searched for, at that width."""
-MAX_ERROR_RATIO = 0.8
-"""A shift is trusted only if its error is below this share of the median error over all shifts."""
-SEARCHED_FRAMES = 6000
-"""Pairs come from the start of a long drive, so that little of it is decoded twice."""
+MAX_TRACKED_RATE = 24.0
+"""Faster footage is tracked at every second or third frame, or the ground would hardly move between two."""
+MIN_TRACKED_SHARE, MIN_CLEAR_SHARE = 0.5, 0.2
+"""Without telemetry, this share of the steps must show the turn, and this share the advance."""
+SMOOTHING_SECONDS = 0.3
+EXACT_AGREEMENT = 0.99
+"""Telemetry that correlates with the frames' turns this well is as good as they are."""
 
 
-class FramePair(NamedTuple):
-    """Two nearby frames as log grey levels, with the distance and the turn between them by the telemetry."""
+class Motion(NamedTuple):
+    """Each array has an entry for each step from one tracked frame to the next, and is NaN where that is unclear."""
 
-    before: np.ndarray
-    after: np.ndarray
-    metres: float
-    radians: float
-    start: float
-    """The time of the first frame, in seconds on the telemetry's clock. `end` is that of the second."""
-    end: float
+    times: np.ndarray
+    """The middle of the step, in seconds."""
+    seconds: np.ndarray
+    yaw_rates: np.ndarray
+    speeds: np.ndarray
+    """In camera heights a second."""
 
+    @staticmethod
+    def of(odometry: Odometry, frame_times: np.ndarray) -> "Motion":
+        is_new = np.r_[True, ~find_repeated_frames(odometry)]
+        times = frame_times[is_new]
+        seconds = np.maximum(np.diff(times), 1e-3)
+        is_gap = seconds > longest_frame_interval(times)
+        rates = np.array([odometry.turns, odometry.advances])[:, is_new[1:]] / np.where(is_gap, np.nan, seconds)
+        return Motion((times[1:] + times[:-1]) / 2, seconds, *rates)
 
-def estimate_horizon(footage: Footage, camera: Camera, segments: Sequence[Segment]) -> float | None:
-    """Find the horizon's row for which flat ground best explains the motion, or None if no row stands out."""
-    pairs = sample_frame_pairs(footage, camera, segments, straight_only=True)
-    small = _shrink_camera(camera)
-    rows = np.arange(0.1 * small.rows, 0.85 * min(small.rows, small.bonnet_px or small.rows), 1.5)
+    @property
+    def is_moving(self) -> np.ndarray:
+        """Steps that could not be tracked count as moving."""
+        return (self.yaw_rates != 0) | (self.speeds != 0)
 
-    def errors_at(rows: np.ndarray) -> np.ndarray:
-        cameras = [dataclasses.replace(small, horizon_px=row) for row in rows]
-        return np.array([_mean_photometric_error(pairs, candidate, 0, small.rows) for candidate in cameras])
+    def smooth(self, values: np.ndarray, seconds: float = SMOOTHING_SECONDS) -> np.ndarray:
+        """Average a value for each step over time. What is NaN has no say, and stays NaN."""
+        is_known = np.isfinite(values)
+        sigma = seconds / np.median(self.seconds)
+        weights = np.where(is_known, self.seconds, 0.0)
+        totals = gaussian_filter1d(np.nan_to_num(values) * weights, sigma)
+        return np.where(is_known, totals / (gaussian_filter1d(weights, sigma) + 1e-12), np.nan)
 
-    coarse = errors_at(rows)
-    if coarse.argmin() in (0, len(rows) - 1) or coarse.min() >= 0.97 * np.median(coarse):
-        return None
-    rows = rows[coarse.argmin()] + np.arange(-1.25, 1.3, 0.25)
-    return float(rows[errors_at(rows).argmin()] * camera.columns / WIDTH)
+    def zoomed(self, factor: float) -> "Motion":
+        """The motion that looks the same through a lens whose focal length is `factor` times as long."""
+        return self._replace(yaw_rates=self.yaw_rates / factor, speeds=self.speeds * factor)
 
-
-def estimate_turns(pairs: Sequence[FramePair], camera: Camera) -> np.ndarray:
-    """Estimate each pair's left turn in radians from the shift of the scenery above the horizon, or NaN if unclear."""
-    small = _shrink_camera(camera)
-    top = max(int(small.horizon_px - 0.3 * small.rows), 0)
-    bottom = max(int(small.horizon_px + 0.03 * small.rows), 0)
-    rows = slice(top, bottom)
-    turns = np.full(len(pairs), np.nan)
-    if not pairs[0].before[rows].size:
-        return turns
-    for number, pair in enumerate(pairs):
-        middle = pair.before[rows, None, MAX_SHIFT_PX:-MAX_SHIFT_PX]
-        shifted = sliding_window_view(pair.after[rows], middle.shape[2], axis=1)
-        errors = np.minimum(np.abs(shifted - middle), 0.5).mean((0, 2)) + 1e-3
-        best = int(errors.argmin())
-        if 0 < best < len(errors) - 1 and errors[best] < MAX_ERROR_RATIO * np.median(errors):
-            left, least, right = errors[best - 1 : best + 2]
-            # Fitting a V through the three errors gives the shift to a fraction of a pixel.
-            shift = best - MAX_SHIFT_PX + (left - right) / (2 * (max(left, right) - least) + 1e-9)
-            turns[number] = np.arctan(shift / small.focal_px)
-    return turns
+    def fill(self, values: np.ndarray) -> np.ndarray:
+        is_known = np.isfinite(values)
+        return np.interp(self.times, self.times[is_known], values[is_known])
 
 
-def estimate_speed_ratio(pairs: Sequence[FramePair], camera: Camera) -> float | None:
-    """Estimate the ground's speed in the images over the telemetry's. Returns None unless it is clearly not 1."""
-    small = _shrink_camera(camera)
-    # These include the ratios between m/s, km/h and mph.
-    ratios = np.array([0, 0.14, 0.2, 1 / 3.6, 0.36, 0.45, 0.65, 1, 1.5, 2.24, 3.6, 5.5])
-    ground_top = small.horizon_px + 0.06 * small.rows
-
-    def mean_error(ratio: float) -> float:
-        rescaled = [pair._replace(metres=ratio * pair.metres) for pair in pairs]
-        return _mean_photometric_error(rescaled, small, ground_top, small.rows)
-
-    stated = mean_error(1)
-    if stated <= min(mean_error(0.45), mean_error(2.24)):
-        return None
-    errors = np.array([*map(mean_error, ratios)])
-    best = int(errors.argmin())
-    # A bonnet, or a road without texture, is fitted best by standing still.
-    clear = 0 < best < len(ratios) - 1 and errors[best] < 0.93 * min(stated, errors[0])
-    return float(ratios[best]) if clear and not 0.5 < ratios[best] < 2 else None
+def choose_tracked_frames(times: np.ndarray) -> np.ndarray:
+    numbers = np.flatnonzero(np.isfinite(times))
+    rate = 1 / max(float(np.median(np.diff(times[numbers]))), 1e-3)
+    return numbers[:: int(np.ceil(rate / MAX_TRACKED_RATE))]
 
 
-def _shrink_camera(camera: Camera) -> Camera:
-    """The camera for frames of WIDTH columns, taken to be level and free of distortion."""
-    return dataclasses.replace(camera.scaled(WIDTH / camera.columns), center_y_px=None, distortion=())
+def find_repeated_frames(odometry: Odometry) -> np.ndarray:
+    """Mark the steps to a frame that was saved twice, as when a camera is slower than the loop that logs it."""
+    is_still = (odometry.turns == 0) & (odometry.advances == 0)
+    return is_still & ~median_filter(is_still, 7, mode="nearest")
 
 
-def sample_frame_pairs(
-    footage: Footage, camera: Camera, segments: Sequence[Segment], straight_only: bool
-) -> list[FramePair]:
-    """Sample pairs of frames about a metre apart.
-
-    With `straight_only` they come from the straighter half of the drive. Otherwise they come from all of it, with a
-    third from its sharpest turns.
-    """
-    thinned = [segment.thin(0.1, 0.6 * camera.height_m) for segment in segments]
-    moves = np.concatenate([_list_moves(segment) for segment in thinned])
-    second_frames = moves[:, 1]
-    moves = moves[second_frames <= second_frames[0] + SEARCHED_FRAMES]
-    turns = moves[:, 3]
-    ranked = np.argsort(np.abs(turns), kind="stable")
-    if straight_only:
-        straighter = ranked[: max(PAIR_COUNT, len(ranked) // 2)]
-        chosen = _sample_evenly(straighter, PAIR_COUNT)
+def require_reliable(name: str, motion: Motion) -> None:
+    """Refuse footage whose frames alone cannot say how the car moved."""
+    is_moving = motion.is_moving
+    tracked = np.isfinite(motion.yaw_rates[is_moving]).sum() / max(is_moving.sum(), 1)
+    forward = (motion.speeds[is_moving] > 0).sum() / max(is_moving.sum(), 1)
+    if tracked < MIN_TRACKED_SHARE:
+        reason = (
+            f"only {tracked:.0%} of its frames could be matched with the next. "
+            "They may be still, dark, blurred, or too far apart"
+        )
+    elif forward < MIN_CLEAR_SHARE:
+        reason = (
+            f"only {forward:.0%} of its frames show ground that comes toward the camera. "
+            "The camera must look ahead, from a vehicle that drives forward"
+        )
     else:
-        sharpest = ranked[-max(PAIR_COUNT // 3, len(ranked) // 5) :]
-        chosen = np.union1d(_sample_evenly(ranked, 2 * PAIR_COUNT // 3), _sample_evenly(sharpest, PAIR_COUNT // 3))
-    moves = moves[chosen]
-    numbers = np.unique(moves[:, :2]).astype(int)
-    size = WIDTH, round(camera.rows * WIDTH / camera.columns)
-    greys = {
-        number: np.log(np.asarray(frame.convert("L").resize(size, Image.Resampling.BILINEAR), np.float32) + 16)
-        for number, frame in zip(numbers, footage.frames(numbers), strict=True)
-    }
-    return [FramePair(greys[first], greys[second], *move) for first, second, *move in moves]
+        return
+    raise BadInput(f"{name} gives no reliable motion: {reason}. With telemetry beside it, that would be used instead.")
 
 
-def _list_moves(segment: Segment) -> np.ndarray:
-    """A row for each step: the numbers of its two frames, its metres, its radians, and its start and end times."""
-    frames, times = segment.frames, segment.times
-    metres = np.diff(segment.distances)
-    radians = np.diff(segment.headings)
-    return np.column_stack([frames[:-1], frames[1:], metres, radians, times[:-1], times[1:]])
+def make_telemetry(motion: Motion, height_m: float, speed: Signal | None, steered: np.ndarray | None) -> Telemetry:
+    """Make telemetry from the frames. `steered` has the curvatures that the steering gives, for unclear steps."""
+    if speed is None:
+        # One step's advance is much less certain than its turn, and a car's speed changes slowly.
+        steady = median_filter(motion.fill(motion.speeds), 5, mode="nearest")
+        speed = Signal(motion.times, height_m * motion.smooth(steady) * motion.is_moving)
+    yaw_rates = motion.yaw_rates
+    if steered is not None:
+        yaw_rates = np.where(np.isfinite(yaw_rates), yaw_rates, steered * speed.at(motion.times))
+    return Telemetry(speed, Signal.of(motion.times, yaw_rates, "the turn between frames"))
 
 
-def _sample_evenly(moves: np.ndarray, count: int) -> np.ndarray:
-    return np.sort(moves)[:: max(1, len(moves) // count)]
+def refine_yaw_rate(motion: Motion, recorded: Signal) -> Signal:
+    """Prefer the frames' turns to a record that is only roughly right, as one from GPS or the steering wheel is.
+
+    The record still stands where the frames are unclear, and it limits how far a passing lorry can mislead them.
+    """
+    expected = recorded.at(motion.times)
+    is_usable = np.isfinite(motion.yaw_rates) & recorded.covers(motion.times)
+    if is_usable.mean() < MIN_TRACKED_SHARE:
+        return recorded
+    agreement = cosine(motion.smooth(motion.yaw_rates)[is_usable], motion.smooth(expected)[is_usable])
+    if not 0.5 < agreement < EXACT_AGREEMENT:
+        return recorded
+    errors = np.where(is_usable, motion.yaw_rates - expected, 0.0)
+    limit = 5 * np.median(np.abs(errors[is_usable & motion.is_moving]))
+    is_covered = recorded.covers(motion.times)
+    return Signal(motion.times[is_covered], (expected + errors.clip(-limit, limit))[is_covered])
 
 
-def _mean_photometric_error(pairs: Sequence[FramePair], camera: Camera, top: float, bottom: float) -> float:
-    return float(np.mean([_photometric_error(pair, camera, top, bottom) for pair in pairs]))
+def measure_height(motion: Motion, speed: Signal) -> float | None:
+    """The camera's height at which the ground passes at the recorded speed, or None if the frames do not say."""
+    recorded = speed.at(motion.times)
+    is_driving = speed.covers(motion.times) & (recorded > 0.3 * np.percentile(recorded, 90)) & (recorded > 0)
+    is_clear = is_driving & (motion.speeds > 0)
+    if is_clear.sum() < max(20, 0.3 * is_driving.sum()):
+        return None
+    low, middle, high = np.percentile(recorded[is_clear] / motion.speeds[is_clear], [25, 50, 75])
+    return round(float(middle), 3) if high < 1.5 * low else None
 
 
-def _photometric_error(pair: FramePair, camera: Camera, top: float, bottom: float) -> float:
-    """Warp the earlier frame as if the ground were flat, and measure its difference from the later one in some rows."""
-    from scipy.ndimage import map_coordinates
-
-    rows = np.arange(max(int(top), 0), min(int(bottom) + 1, int(camera.bonnet_px or camera.rows), len(pair.after)))
-    u = (np.arange(WIDTH) + 0.5 - camera.center_x_px) / camera.focal_px
-    v = (rows[:, None] + 0.5 - camera.horizon_px) / camera.focal_px
-    inverse_depth = v.clip(0) / camera.height_m
-    cos, sin = np.cos(pair.radians), np.sin(pair.radians)
-    ahead = np.maximum(cos + u * sin + pair.metres * inverse_depth, 0.05)
-    right = u * cos - sin - pair.metres * pair.radians / 2 * inverse_depth
-    source_pixels = (
-        camera.horizon_px + camera.focal_px * v / ahead,
-        camera.center_x_px + camera.focal_px * right / ahead,
-    )
-    predicted = map_coordinates(pair.before, np.array(source_pixels) - 0.5, order=1, mode="nearest")
-    return float(np.minimum(np.abs(predicted - pair.after[rows]), 0.5).sum() / max(predicted.size, 1)) + 1e-3
+def cosine(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return (first * second).sum(-1) / (np.linalg.norm(first, axis=-1) * np.linalg.norm(second, axis=-1) + 1e-30)

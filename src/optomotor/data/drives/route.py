@@ -1,10 +1,12 @@
 """The route that the driver took: where the car was at each frame, and where the recording has gaps."""
 
 import dataclasses
+import zlib
+from collections.abc import Sequence
 
 import numpy as np
 
-from optomotor.data.drives.telemetry import STANDING_SPEED, Signal, Telemetry
+from optomotor.data.drives.telemetry import STANDING_SPEED, Signal, Telemetry, longest_frame_interval
 from optomotor.errors import BadInput
 
 MAX_SPEED = 100.0
@@ -14,6 +16,7 @@ MAX_CURVATURE_TIMES_HEIGHT = 0.75
 MAX_FRAME_SPACING = 15.0
 """Frames that are more metres apart than this have a gap between them."""
 MIN_SEGMENT_METRES = 10.0
+"""This, the spacing of frames and the speed of standing are for a full-size car. See `vehicle_size`."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,6 +35,9 @@ class Segment:
 
     def __getitem__(self, part: slice | np.ndarray) -> "Segment":
         return Segment(*(array[part] for array in vars(self).values()))
+
+    def scaled(self, factor: float) -> "Segment":
+        return Segment(self.frames, self.times, factor * self.distances, self.headings, factor * self.speeds)
 
     def between(self, start: float, end: float) -> "Segment":
         return self[(self.distances >= start) & (self.distances <= end)]
@@ -54,6 +60,11 @@ class Segment:
         return turns / np.maximum(ends - starts, 1e-6)
 
 
+def vehicle_size(height: float) -> float:
+    """The size of a vehicle beside a full-size car's, judged by its camera's height in metres."""
+    return min(1.0, round(2 * height, 3))
+
+
 def split_into_segments(name: str, times: np.ndarray, telemetry: Telemetry, height: float) -> list[Segment]:
     """Integrate the telemetry at the frames' `times`, and cut the route wherever it has a gap or reverses.
 
@@ -62,10 +73,7 @@ def split_into_segments(name: str, times: np.ndarray, telemetry: Telemetry, heig
     frames = np.flatnonzero(np.isfinite(times))
     times = times[frames]
     speed, yaw_rate = telemetry
-    if len(times) < 2 or (np.diff(times) < 0).any():
-        raise BadInput(f"{name} needs two frames or more, with times that rise.")
-    for signal in telemetry:
-        _require_coverage(name, times, signal)
+    size = vehicle_size(height)
     fastest = np.percentile(speed.values, 99)
     if fastest > MAX_SPEED:
         raise BadInput(
@@ -73,25 +81,25 @@ def split_into_segments(name: str, times: np.ndarray, telemetry: Telemetry, heig
         )
 
     moments = np.unique(np.r_[times, speed.times, yaw_rate.times].clip(times[0], times[-1]))
-    moving = speed.at(moments) >= STANDING_SPEED  # A gyro's drift must not turn a car that stands.
+    moving = speed.at(moments) >= size * STANDING_SPEED  # A gyro's drift must not turn a car that stands.
     distances = np.interp(times, moments, _integrate(speed.at(moments) * moving, moments))
     headings = np.interp(times, moments, _integrate(yaw_rate.at(moments) * moving, moments))
     speeds = speed.at(times)
-    usable = speed.covers(times) & yaw_rate.covers(times) & (speeds > -STANDING_SPEED)
-    longest_wait = max(0.2, 2.5 * np.median(np.diff(times))) + 1e-6
-    broken = ~usable[1:] | ~usable[:-1] | (np.diff(times) > longest_wait) | (np.diff(distances) > MAX_FRAME_SPACING)
+    usable = speed.covers(times) & yaw_rate.covers(times) & (speeds > -size * STANDING_SPEED)
+    is_gap = (np.diff(times) > longest_frame_interval(times)) | (np.diff(distances) > size * MAX_FRAME_SPACING)
+    broken = ~usable[1:] | ~usable[:-1] | is_gap
     whole = Segment(frames, times, distances, headings, speeds)
     segments = []
     for run in np.split(np.arange(len(times)), np.flatnonzero(broken) + 1):
         has_moved = np.diff(distances[run], prepend=-np.inf) > 1e-4
         segment = whole[run[has_moved]]
-        if segment.length >= MIN_SEGMENT_METRES:
+        if segment.length >= size * MIN_SEGMENT_METRES:
             segments.append(segment)
     if not segments:
         raise BadInput(
-            f"In {name} the car never goes {MIN_SEGMENT_METRES:.0f} m forward without a gap in the recording."
+            f"In {name} the car never goes {size * MIN_SEGMENT_METRES:.2g} m forward without a gap in the recording."
         )
-    curvatures = np.concatenate([segment.curvatures(segment.distances) for segment in segments])
+    curvatures = np.concatenate([segment.curvatures(segment.distances, size) for segment in segments])
     sharpest = np.percentile(np.abs(curvatures), 90)
     if sharpest * height > MAX_CURVATURE_TIMES_HEIGHT:
         raise BadInput(
@@ -101,12 +109,21 @@ def split_into_segments(name: str, times: np.ndarray, telemetry: Telemetry, heig
     return segments
 
 
+def checksum_route(segments: Sequence[Segment]) -> int:
+    facts = []
+    for segment in segments:
+        total_turn = np.abs(np.diff(segment.headings)).sum()
+        facts.append((segment.frames[0], segment.frames[-1], segment.length, 10 * total_turn))
+    return zlib.crc32(np.round(facts).astype(np.int64).tobytes())
+
+
 def _integrate(rates: np.ndarray, times: np.ndarray) -> np.ndarray:
     """The cumulative integral by the trapezoidal rule, starting from 0."""
     return np.r_[0, np.cumsum((rates[1:] + rates[:-1]) / 2 * np.diff(times))]
 
 
-def _require_coverage(name: str, times: np.ndarray, signal: Signal) -> None:
+def require_coverage(name: str, times: np.ndarray, signal: Signal) -> None:
+    times = times[np.isfinite(times)]
     slack = max(signal.max_interval, 0.02 * (times[-1] - times[0]))
     if signal.times[0] > times[0] + slack or signal.times[-1] < times[-1] - slack:
         raise BadInput(

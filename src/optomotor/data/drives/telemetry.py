@@ -13,7 +13,9 @@ from optomotor.errors import BadInput
 
 EARTH_RADIUS = 6_371_000.0
 STANDING_SPEED = 0.3
-"""Below this many metres a second, the car counts as standing still."""
+"""Below this many metres a second, a full-size car counts as standing still."""
+MAX_SLOW_CURVATURE = 10.0
+"""A slow car's curvature is not believed if it is sharper than this. A model car's is."""
 GPS_STANDING_SPEED = 1.5
 """The same limit for a GPS track. The position of a parked receiver wanders this fast."""
 
@@ -56,6 +58,11 @@ class Telemetry(NamedTuple):
     """The yaw rate is in radians a second, and a left turn is positive."""
 
 
+def longest_frame_interval(times: np.ndarray) -> float:
+    """Frames that are more seconds apart than this have a gap between them."""
+    return max(0.2, 2.5 * float(np.median(np.diff(times)))) + 1e-6
+
+
 def read_telemetry_table(path: Path) -> Telemetry:
     """Read telemetry from a table. Times of day, and Unix times in a table of positions, are shifted to start at 0."""
     columns, by_clock = read_table(path)
@@ -75,7 +82,8 @@ def read_telemetry_table(path: Path) -> Telemetry:
     if "yaw_rate" in columns and (np.isfinite(columns["yaw_rate"]).any() or "curvature" not in columns):
         return Telemetry(speed, Signal.of(times, columns["yaw_rate"], f"yaw_rate in {path}"))
     speeds = speed.at(times)
-    yaw_rates = np.where(np.abs(speeds) < STANDING_SPEED, 0, columns["curvature"] * speeds)
+    is_undefined = (np.abs(speeds) < STANDING_SPEED) & ~(np.abs(columns["curvature"]) < MAX_SLOW_CURVATURE)
+    yaw_rates = np.where(is_undefined, 0, columns["curvature"] * speeds)
     return Telemetry(speed, Signal.of(times, yaw_rates, f"curvature in {path}"))
 
 

@@ -19,23 +19,19 @@ def is_road(task: object) -> bool:
     return isinstance(task, str) and task.lower() == ROAD
 
 
-def open_drives(task: Task, options: Mapping[str, object], checked: bool = True) -> "Road | list[Drive]":
-    """`options` are the env.* settings. With `checked`, each must fit its pictures."""
+def open_drives(
+    task: Task, options: Mapping[str, object], refine: bool = True, checked: bool = True
+) -> "Road | list[Drive]":
+    """`options` are the env.* settings. See `read_drive` for the rest."""
     if is_road(task.given):
         from optomotor.tasks.driving.simulator.road import Road
 
         return settings.build_env(Road, options, ROAD)
 
     from optomotor.data.drives.camera import Calibration
-    from optomotor.data.drives.consistency import require_consistent
-    from optomotor.data.drives.drive import read_drive
+    from optomotor.data.drives.reading import read_drive
 
     if not (paths := task.read(drive_paths)):
-        raise BadInput(
-            f"There is no drive at {task.given}. A drive is a folder with video.mp4, telemetry.csv and camera.toml."
-        )
+        raise BadInput(f"There is no drive at {task.given}. A drive is a video, a folder with one, or a DonkeyCar tub.")
     given = settings.build_env(Calibration, options, "A drive")
-    drives = [read_drive(path, given) for path in paths]
-    for drive in drives if checked else ():
-        require_consistent(drive)
-    return drives
+    return [read_drive(path, given, refine, checked) for path in paths]

@@ -18,16 +18,16 @@ from optomotor.tasks.driving.tracks import Track
 MAX_MAP_POINTS = 2000
 SALIENCY_VIEWS = 12
 SALIENCY_ZOOM = 5
-SEGMENT_GAP = 60.0
-"""Segments are drawn one below another, this many metres apart, since telemetry does not say where each one lies."""
+SEGMENT_GAP = 0.15
+"""Segments are drawn one below another, since nothing says where each one lies. The gap is a share of their length."""
 
 
 def make_exhibits(track: Track, driver: Driver, steps: passes.Steps) -> dict[str, object]:
     """Make the figures for the passes `steps` over `track`, as data that can be written as JSON."""
-    return {"map": _make_map(track, steps), "galleries": [_make_saliency_gallery(track, driver)]}
+    return {"map": _make_map(track, steps, driver.lane_m), "galleries": [_make_saliency_gallery(track, driver)]}
 
 
-def _make_map(track: Track, steps: passes.Steps) -> dict[str, object]:
+def _make_map(track: Track, steps: passes.Steps, lane_m: float) -> dict[str, object]:
     """Rebuild the path of each segment from its curvature, and mark the interventions. A point is x + iy."""
     course = jax.device_get(track.lane.course)
     segment_starts = np.flatnonzero(np.diff(course.start)) + 1
@@ -38,8 +38,8 @@ def _make_map(track: Track, steps: passes.Steps) -> dict[str, object]:
         path = np.cumsum(CELL_METRES * np.exp(1j * headings))
         path *= np.exp(-1j * np.angle(path[-1]))  # The rotation makes each segment run from left to right.
         path += 1j * (top - path.imag.max())
-        paths.append(path)
-        top = path.imag.min() - SEGMENT_GAP
+        paths.append(lane_m * path)
+        top = path.imag.min() - SEGMENT_GAP * course.length / (1 + len(segment_starts))
 
     cell_count = len(course.step)
     intervention_cells = (steps.car.along[steps.intervened] / CELL_METRES).astype(int).clip(0, cell_count - 1)
@@ -50,14 +50,17 @@ def _make_map(track: Track, steps: passes.Steps) -> dict[str, object]:
 
 
 def _to_xy(points: np.ndarray) -> list[list[float]]:
-    return np.round([points.real, points.imag], 1).tolist()
+    return np.round([points.real, points.imag], 2).tolist()
 
 
 def _make_saliency_gallery(track: Track, driver: Driver) -> Mapping[str, object]:
     views, policy_curvatures, human_curvatures = passes.steer_recorded_frames(track.lane, driver.policy, SALIENCY_VIEWS)
     saliencies = np.asarray(_compute_saliency(driver.policy, views))
     pictures = [
-        (_overlay_saliency(view, saliency), f"steers {policy:+.4f}\nthe human {human:+.4f}")
+        (
+            _overlay_saliency(view, saliency),
+            f"steers {policy / driver.lane_m:+.4f}\nthe human {human / driver.lane_m:+.4f}",
+        )
         for view, saliency, policy, human in zip(views, saliencies, policy_curvatures, human_curvatures, strict=True)
     ]
     caption = (

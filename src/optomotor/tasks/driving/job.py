@@ -57,9 +57,10 @@ class DrivingJob(Job):
 
     @property
     def driver(self) -> Driver:
-        cameras = tuple(dict.fromkeys(drive.camera for drive in self.all_tracks.parts["training"]))
+        controls = {drive.camera: drive.controls for drive in self.all_tracks.parts["training"]}
         lane = self.all_tracks.training.lane
-        return Driver(self.policy, lane.scene.window, cameras, lane.steering)
+        cameras, maps = tuple(controls), tuple(controls.values())
+        return Driver(self.policy, lane.scene.window, cameras, lane.steering, self.all_tracks.lane_m, maps)
 
     def advance(self, progress: float, config: Config) -> Mapping[str, ArrayLike]:
         return self.policy_job.advance(progress, config)
@@ -74,7 +75,7 @@ class DrivingJob(Job):
             return None
         rng, lane = rng_for(self.all_tracks.seed, SeedStream.CHECKS, self.steps), self.all_tracks.checks.lane
         for metres in (CHECK_METRES, SCORE_METRES):
-            score = passes.drive_passes(lane, self.policy, rng, metres).interventions_per_km
+            score = passes.drive_passes(lane, self.policy, rng, metres).interventions_per_km / self.all_tracks.lane_m
             if not (met := target is not None and score <= target):
                 break
         self.record = Record(self.steps, progress, score)

@@ -12,7 +12,7 @@ from optomotor.errors import BadInput
 from optomotor.jsontypes import Json
 from optomotor.reports.figures import Figures, RunRecord
 from optomotor.tasks.driving.drives import ROAD, is_road, open_drives
-from optomotor.tasks.driving.settings import METRIC, DrivingSettings, StretchSettings
+from optomotor.tasks.driving.settings import METRIC, DrivingSettings, ScoringSettings
 from optomotor.tasks.kind import Listing, ModelRequest, PredictOptions, Task, TrainRequest, format_score
 from optomotor.tasks.loading import load_network
 from optomotor.tasks.policies.settings import EncoderSettings, EvaluationSettings
@@ -34,9 +34,10 @@ class Driving(StoredDataKind["Driver"]):
     missing_data_prefix = "The run's drive is"
     metric = METRIC
     lower_is_better = True
+    takes_init = True
     sweep_settings: ClassVar[Mapping[str, object]] = {"video": False, "validation": 0.1}
     curve_caption = (
-        "Checks are fresh passes: on new roads, on the validation stretch, or if there is none on the training stretch."
+        "Checks are fresh passes: on new roads, on the validation blocks, or if there are none on the training blocks."
     )
     video_caption = "Green is where the policy steers, blue is the human's path, and yellow is the policy's window."
 
@@ -62,7 +63,7 @@ class Driving(StoredDataKind["Driver"]):
 
     @contextlib.contextmanager
     def plan(self, request: TrainRequest) -> Iterator["Plan"]:
-        drives = open_drives(request.task, request.config.env)
+        drives = open_drives(request.task, request.config.env, _refines(request.config))
 
         from optomotor.compiling import jax_session
         from optomotor.tasks.driving.planning import make_plan
@@ -89,7 +90,13 @@ class Driving(StoredDataKind["Driver"]):
             from optomotor.tasks.driving.results import describe_track, score_driver
 
             scores, _ = score_driver(track, driver, config.seed, passes)
-            return {"task": config.task, "seed": config.seed, **scores, "stretch": stretch, **describe_track(track)}
+            return {
+                "task": config.task,
+                "seed": config.seed,
+                **scores,
+                "stretch": stretch,
+                **describe_track(track, driver.lane_m),
+            }
 
     def predict(
         self, run: RunFolder, network: "Driver", files: Sequence[str], options: PredictOptions
@@ -99,7 +106,7 @@ class Driving(StoredDataKind["Driver"]):
         return predict_lines(run, self.make_model(network), files, options)
 
     def table_columns(self, network: "Driver", top: int | None) -> list[str]:
-        return ["curvature"]
+        return ["curvature", *(("steering", "throttle") if any(network.control_maps) else ())]
 
     def watch(self, request: ModelRequest, path: Path) -> None:
         with self._open_model(request, request.seed) as (config, driver, track, _):
@@ -139,14 +146,19 @@ class Driving(StoredDataKind["Driver"]):
         else:
             where = f"{result['km']:.1f} km ({result['stretch']}), mean offset {result['mean_offset_m']:.2f} m"
             text = f"{self.metric} {format_score(result)} over {where}"
+            if "straight" in result:
+                text += f"\n{format_number(result['straight'])} interventions a km with the wheel held straight"
+            if result.get("road") == "laps":
+                text += "\nThe test blocks look like further laps of the track that was trained on, not new road."
         if "trained" in result:
             text += (
-                f"\n{format_number(result['trained']['score'])} interventions a km on the stretch that was trained on"
+                f"\n{format_number(result['trained']['score'])} interventions a km on the blocks that were trained on"
             )
         return text
 
     def describe_prediction(self, line: Json) -> str:
-        return f"curvature {line['curvature']:+.5f}"
+        controls = f", steering {line['steering']:+.3f}, throttle {line['throttle']:.3f}" if "steering" in line else ""
+        return f"curvature {line['curvature']:+.5f}{controls}"
 
     def listing(self) -> Listing:
         from optomotor.data.drives.camera import Calibration
@@ -164,10 +176,10 @@ class Driving(StoredDataKind["Driver"]):
         """Give the track's name too. The run's env.* settings hold for its own drive, and not for another."""
         config, folder, task = request.config, request.folder, request.task
         asked = Config().override(request.settings)
-        settings.refuse_unknown(asked.settings, settings.names_in(StretchSettings), "Scoring a driver")
+        settings.refuse_unknown(asked.settings, settings.names_in(ScoringSettings), "Scoring a driver")
         is_own = task is None or self._is_own_drive(task, config, folder)
         options = {**config.env, **asked.env} if is_own else asked.env
-        drives = open_drives(task or self.saved_task(config, folder), options)
+        drives = open_drives(task or self.saved_task(config, folder), options, _refines(config))
         config = config.override(seed=seed, task=task and self.task_name(task))
 
         from optomotor.compiling import jax_session
@@ -175,10 +187,14 @@ class Driving(StoredDataKind["Driver"]):
 
         with jax_session():
             driver = load_network(folder, request.encoder_module, self.name)
-            stretch = settings.build(StretchSettings, asked.settings)
-            yield config, driver, *choose_track(folder, config, driver, drives, stretch, is_own)
+            scoring = settings.build(ScoringSettings, asked.settings)
+            yield config, driver, *choose_track(folder, config, driver, drives, scoring, is_own)
 
     def _is_own_drive(self, task: Task, config: Config, run: RunFolder) -> bool:
         recorded = [Path(root).resolve() for root in (read_json(run.splits) or {}).get("roots") or ()]
         named = [path.resolve() for path in task.read(drive_paths)]
         return self.task_name(task) == config.task or (bool(named) and named == recorded)
+
+
+def _refines(config: Config) -> bool:
+    return settings.build(DrivingSettings, config.settings).refine

@@ -12,12 +12,14 @@ from optomotor.data.drives.drive import Drive
 from optomotor.envs.interface import SeedStream
 from optomotor.errors import BadInput
 from optomotor.jsontypes import Json
-from optomotor.tasks.driving import figures, tracks, videos
-from optomotor.tasks.driving.job import SCORE_METRES, DrivingJob
+from optomotor.tasks.driving import figures, splits, videos
+from optomotor.tasks.driving.job import CHECK_METRES, SCORE_METRES, DrivingJob
 from optomotor.tasks.driving.model import Driver
-from optomotor.tasks.driving.settings import METRIC, StretchSettings
+from optomotor.tasks.driving.settings import METRIC, DrivingSettings, ScoringSettings
 from optomotor.tasks.driving.simulator import passes
+from optomotor.tasks.driving.simulator.path import CELL_METRES
 from optomotor.tasks.driving.simulator.road import Road
+from optomotor.tasks.driving.simulator.vehicle import Vehicle
 from optomotor.tasks.driving.simulator.window import INTERVENTION_OFFSET
 from optomotor.tasks.driving.tracks import Track, rng_for
 from optomotor.tasks.policies.settings import EvaluationSettings
@@ -27,6 +29,8 @@ from optomotor.training.loop import Loop
 
 RECOVERY_TRIALS = 96
 CLIP_STEPS = 250
+LAPS_SHARE = 0.25
+"""The test blocks count as laps if more than this share of them looks like places that were trained on."""
 
 
 def finish_run(job: DrivingJob, loop: Loop, folder: RunFolder) -> Json:
@@ -44,20 +48,24 @@ def finish_run(job: DrivingJob, loop: Loop, folder: RunFolder) -> Json:
     if all_tracks.test:
         result, steps = score_driver(all_tracks.test, driver, all_tracks.seed, evaluation.episodes)
         result["stretch"] = "new roads" if isinstance(all_tracks.task, Road) else "test"
+        seen_before = splits.share_seen_before(all_tracks.parts.get("test", ()), all_tracks.parts["training"])
+        result["road"] = "laps" if seen_before > LAPS_SHARE else "unseen"
     if "validation" in all_tracks.parts or isinstance(all_tracks.task, Road):
         rng = rng_for(all_tracks.seed, SeedStream.CHECKS)
-        result["validation"] = passes.drive_passes(
-            all_tracks.checks.lane, driver.policy, rng, SCORE_METRES
-        ).interventions_per_km
+        checked = passes.drive_passes(all_tracks.checks.lane, driver.policy, rng, SCORE_METRES)
+        result["validation"] = checked.interventions_per_km / driver.lane_m
     shown = all_tracks.test or all_tracks.training
     write_text(folder.exhibits, json.dumps(figures.make_exhibits(shown, driver, steps)))
     if evaluation.video:
         videos.write_policy_video(folder.clip, shown, driver, all_tracks.seed, CLIP_STEPS)
     assumed = {drive.name: drive.assumed for drive in all_tracks.parts["training"] if drive.assumed}
-    lengths = {name: round(sum(drive.length for drive in drives), 1) for name, drives in all_tracks.parts.items()}
+    lengths = {
+        name: round(driver.lane_m * sum(each.length for each in part), 1) for name, part in all_tracks.parts.items()
+    }
     notes = [f"{drive.name}: {text}" for drive in all_tracks.parts["training"] for text in drive.notes]
+    notes += all_tracks.training.warnings
     of_drives = {"metres": lengths, "assumed": assumed, "data": {"notes": notes}}
-    return {**describe_track(all_tracks.training), **result, "trained": trained, **of_drives}
+    return {**describe_track(all_tracks.training, driver.lane_m), **result, "trained": trained, **of_drives}
 
 
 def choose_track(
@@ -65,7 +73,7 @@ def choose_track(
     config: Config,
     driver: Driver,
     task: Road | list[Drive],
-    stretch_settings: StretchSettings,
+    scoring: ScoringSettings,
     is_own: bool,
 ) -> tuple[Track, str]:
     """Where `eval` and `watch` drive, and its name. A drive that the run has not seen is driven whole.
@@ -73,8 +81,11 @@ def choose_track(
     The run knows its drives by their routes and by their places. `is_own` stands in where it has lost that record.
     """
     window, steering = driver.window, driver.steering
+    asked = settings.build(DrivingSettings, config.settings)
+    vehicle = Vehicle(asked.delay if scoring.delay is None else scoring.delay)
     if isinstance(task, Road):
-        return Track.exact(window, task, rng_for(config.seed, SeedStream.SCORING), steering), "new roads"
+        return Track.exact(window, task, rng_for(config.seed, SeedStream.SCORING), steering, vehicle), "new roads"
+    task = [drive.scaled(1 / driver.lane_m) for drive in task]
     recorded = read_json(folder.splits) or {}
     places = {Path(root).resolve() for root in recorded.get("roots", ())}
 
@@ -83,17 +94,16 @@ def choose_track(
         return in_place or drive.fingerprint in recorded.get("drives", ())
 
     own, new = ([drive for drive in task if was_trained_on(drive) == flag] for flag in (True, False))
-    holdout, validation = (config.settings.get(name, 0) for name in ("holdout", "validation"))
-    name = stretch_settings.stretch or ("test" if holdout else "all")
+    name = scoring.stretch or ("test" if asked.holdout else "all")
     if own and name != "all":
-        parts = tracks.split_drives(task, own, holdout, validation)
+        parts = splits.split_drives(own, asked)
         if name not in parts:
             raise BadInput(f"{folder.path} has no {name} stretch. It has: {', '.join(parts)}, all.")
         own = parts[name]
-    return Track.recorded(window, [*own, *new], steering), name if own else "another drive"
+    return Track.recorded(window, [*own, *new], steering, vehicle), name if own else "another drive"
 
 
-def describe_track(track: Track) -> Json:
+def describe_track(track: Track, lane_m: float) -> Json:
     """The window, and how far from the human's pose the car can be before the window leaves the frame."""
     window, limits = track.lane.scene.window, track.lane.limits
     return {
@@ -103,15 +113,16 @@ def describe_track(track: Track) -> Json:
             "distinct_columns": window.distinct[0],
             "distinct_rows": window.distinct[1],
             "width_degrees": round(2 * math.degrees(math.atan(window.half_width)), 2),
-            "nearest_m": round(window.height / window.bottom, 2),
-            "farthest_m": round(window.height / window.top, 2),
+            "nearest_m": round(lane_m * window.height / window.bottom, 2),
+            "farthest_m": round(lane_m * window.height / window.top, 2),
         },
         "limits": {
-            "lane_m": INTERVENTION_OFFSET,
-            "offset_m": round(limits.left, 3),
+            "lane_m": lane_m * INTERVENTION_OFFSET,
+            "offset_m": round(lane_m * limits.left, 3),
             "heading_degrees": round(math.degrees(limits.turned), 2),
-            "curvature": round(track.lane.steering.sharpest, 5),
+            "curvature": round(track.lane.steering.sharpest / lane_m, 5),
         },
+        "delay": track.lane.vehicle.delay,
     }
 
 
@@ -120,20 +131,21 @@ def score_driver(
 ) -> tuple[Json, passes.Steps]:
     lane, policy, rng = track.lane, driver.policy, rng_for(seed, SeedStream.SCORING, 1)
     steps = passes.drive_passes(lane, policy, rng, SCORE_METRES, count)
-    metres, lengths = steps.metres.astype(float), steps.metres.sum(0, dtype=float)
+    straight = passes.drive_passes(lane, passes.Straight(), rng_for(seed, SeedStream.SCORING, 1), CHECK_METRES, count)
+    metres = driver.lane_m * steps.metres.astype(float)
     steady = (metres[1:] > 0) & (metres[:-1] > 0) & ~steps.intervened[:-1]
-    changes = np.abs(np.diff(steps.curvature, axis=0))[steady].sum(dtype=float) / max(metres[:-1][steady].sum(), 1e-9)
+    changes = np.abs(np.diff(steps.curvature, axis=0))[steady].sum(dtype=float) / driver.lane_m
     _, ours, humans = passes.steer_recorded_frames(lane, policy)
-    surplus = steps.intervened.sum(0) - steps.interventions_per_km * lengths / 1000
     result = {
         "metric": METRIC,
-        "score": steps.interventions_per_km,
-        "standard_error": 1000 * standard_error(surplus) / float(lengths.mean()),
-        "episodes": len(lengths),
-        "km": round(float(lengths.sum()) / 1000, 3),
+        "score": steps.interventions_per_km / driver.lane_m,
+        **_error_over_blocks(track, steps, driver.lane_m),
+        "straight": straight.interventions_per_km / driver.lane_m,
+        "episodes": metres.shape[1],
+        "km": round(float(metres.sum()) / 1000, 3),
         "interventions": int(steps.intervened.sum()),
-        "mean_offset_m": round(float(np.average(np.abs(steps.car.left), weights=metres)), 4),
-        "curvature_change_per_m": float(f"{changes:.4g}"),
+        "mean_offset_m": round(driver.lane_m * float(np.average(np.abs(steps.car.left), weights=metres)), 4),
+        "curvature_change_per_m": float(f"{changes / max(metres[:-1][steady].sum(), 1e-9):.4g}"),
         "correlation": round(float(np.corrcoef(ours, humans)[0, 1]), 4) if np.ptp(ours) and np.ptp(humans) else None,
     }
     if recovering:
@@ -141,7 +153,7 @@ def score_driver(
         sideways = passes.measure_recovery(lane, policy, rng, RECOVERY_TRIALS, offset, 0.0)
         turned = passes.measure_recovery(lane, policy, rng, RECOVERY_TRIALS, 0.0, angle)
         result["recovery"] = {
-            "offset_m": round(sideways.offset, 3),
+            "offset_m": round(driver.lane_m * sideways.offset, 3),
             "from_offset": round(sideways.share, 4),
             "offset_trials": sideways.trials,
             "heading_degrees": round(math.degrees(turned.angle), 2),
@@ -149,3 +161,16 @@ def score_driver(
             "heading_trials": turned.trials,
         }
     return result, steps
+
+
+def _error_over_blocks(track: Track, steps: passes.Steps, lane_m: float) -> Json:
+    """All passes over one unbroken block are one sample of the road. A single block gives no standard error."""
+    starts = np.unique(np.asarray(track.lane.course.start))
+    block = np.searchsorted(starts, steps.car.along[0] + CELL_METRES / 2) - 1
+    block = np.unique(block, return_inverse=True)[1]
+    kilometres = np.bincount(block, steps.metres.sum(0)) * lane_m / 1000
+    interventions = np.bincount(block, steps.intervened.sum(0))
+    # This is the standard error of a ratio, since the blocks differ in length.
+    surplus = interventions - kilometres * interventions.sum() / kilometres.sum()
+    error = {"standard_error": standard_error(surplus) / float(kilometres.mean())} if len(surplus) > 1 else {}
+    return {**error, "blocks": len(surplus)}

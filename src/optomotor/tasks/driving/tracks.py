@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from optomotor.data.drives.drive import Drive
-from optomotor.data.drives.route import MIN_SEGMENT_METRES, Segment
+from optomotor.data.drives.route import Segment
 from optomotor.envs.interface import SeedStream
 from optomotor.errors import BadInput
 from optomotor.tasks.driving.simulator.lane import LaneKeeping, Limits, Steering
@@ -17,7 +17,8 @@ from optomotor.tasks.driving.simulator.passes import LOST_OFFSET
 from optomotor.tasks.driving.simulator.path import ReferencePath
 from optomotor.tasks.driving.simulator.recorded import RecordedScene
 from optomotor.tasks.driving.simulator.road import CAMERA, Road
-from optomotor.tasks.driving.simulator.window import Pose, Window
+from optomotor.tasks.driving.simulator.vehicle import Vehicle
+from optomotor.tasks.driving.simulator.window import REQUIRED_OFFSET, Pose, Window
 
 NEW_ROADS = 16
 NEW_ROAD_METRES = 640.0
@@ -34,53 +35,36 @@ class Track:
     drives: Sequence[Drive]
     """The drive that each segment belongs to. It is empty for generated roads."""
 
+    @property
+    def warnings(self) -> list[str]:
+        if self.lane.limits.left >= REQUIRED_OFFSET / 2:
+            return []
+        return [
+            "The camera is narrow for so tight a track, so the simulator can show the car only very near the human's "
+            "path. The driver learns little about coming back to it, and most interventions are for a view that was "
+            "not recorded. A wider lens would help."
+        ]
+
     @staticmethod
-    def recorded(window: Window, drives: Sequence[Drive], steering: Steering) -> "Track":
+    def recorded(window: Window, drives: Sequence[Drive], steering: Steering, vehicle: Vehicle) -> "Track":
         """Make a track whose views are synthesised from the drives' footage."""
         scene = RecordedScene.of(window, drives)
         cameras = [drive.camera for drive in drives]
         segments = [segment for drive in drives for segment in drive.stretches]
         drive_of_each_segment = [drive for drive in drives for _ in drive.stretches]
         limits = Limits(left=window.farthest(cameras, "left", LOST_OFFSET), turned=scene.max_heading_error(cameras))
-        lane = LaneKeeping(scene, jax.device_put(ReferencePath.of(segments)), limits, steering)
+        lane = LaneKeeping(scene, jax.device_put(ReferencePath.of(segments)), limits, steering, vehicle)
         return Track(lane, segments, drive_of_each_segment)
 
     @staticmethod
-    def exact(window: Window, road: Road, rng: np.random.Generator, steering: Steering) -> "Track":
+    def exact(window: Window, road: Road, rng: np.random.Generator, steering: Steering, vehicle: Vehicle) -> "Track":
         """Make a track of new generated roads, whose views are rendered directly."""
         if not window.is_filled(CAMERA, Pose()):
             raise BadInput("The camera of road does not cover the policy's window.")
         segments, scene = road.exact(rng, window, NEW_ROADS, NEW_ROAD_METRES)
         limits = Limits(left=LOST_OFFSET, turned=math.pi / 4)
-        lane = LaneKeeping(scene, jax.device_put(ReferencePath.of(segments)), limits, steering)
+        lane = LaneKeeping(scene, jax.device_put(ReferencePath.of(segments)), limits, steering, vehicle)
         return Track(lane, segments, ())
-
-
-def split_drives(task: Task, drives: Sequence[Drive], holdout: float, validation: float) -> dict[str, list[Drive]]:
-    """Cut each drive into training, validation and test parts, in that order. A part with no share is left out.
-
-    The drive on a generated road is all used for training, since its policy is tested on new roads.
-    """
-    if isinstance(task, Road):
-        return {"training": list(drives)}
-    validation_start = 1 - holdout - validation
-    test_start = 1 - holdout
-    spans = {
-        "training": (0.0, validation_start),
-        "validation": (validation_start, test_start),
-        "test": (test_start, 1.0),
-    }
-    splits = {}
-    for name, (start, end) in spans.items():
-        if end > start + 1e-9:
-            parts = [drive.part(start, end) for drive in drives]
-            splits[name] = [part for part in parts if part.stretches]
-            if sum(part.length for part in splits[name]) < MIN_SEGMENT_METRES / 2:
-                raise BadInput(
-                    f"The drive is {sum(drive.length for drive in drives):,.0f} m long, which leaves too little for "
-                    f"{name}. Record more, or set holdout=0 and validation=0."
-                )
-    return splits
 
 
 @dataclasses.dataclass(frozen=True)
@@ -89,9 +73,10 @@ class Tracks:
 
     task: Task
     parts: Mapping[str, Sequence[Drive]]
-    """What `split_drives` returned."""
+    """What `split_drives` returned. A drive on a generated road is all for training."""
     training: Track
     seed: int
+    lane_m: float
 
     @functools.cached_property
     def checks(self) -> Track:
@@ -104,10 +89,10 @@ class Tracks:
 
     def _make_track(self, split: str, stream: SeedStream) -> Track | None:
         window = self.training.lane.scene.window
-        steering = self.training.lane.steering
+        car = self.training.lane.steering, self.training.lane.vehicle
         if isinstance(self.task, Road):
-            return Track.exact(window, self.task, rng_for(self.seed, stream), steering)
-        return Track.recorded(window, self.parts[split], steering) if split in self.parts else None
+            return Track.exact(window, self.task, rng_for(self.seed, stream), *car)
+        return Track.recorded(window, self.parts[split], *car) if split in self.parts else None
 
 
 def rng_for(seed: int, stream: SeedStream, number: int = 0) -> np.random.Generator:

@@ -4,6 +4,7 @@ A point on the ground is a complex number, ahead + i·left, in metres from the c
 """
 
 import functools
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
@@ -21,7 +22,7 @@ from optomotor.envs.interface import SeedStream
 from optomotor.reports.video import video_writer
 from optomotor.tasks.driving.model import Driver
 from optomotor.tasks.driving.simulator import passes, road
-from optomotor.tasks.driving.simulator.path import STEP_SECONDS, Car, ReferencePath
+from optomotor.tasks.driving.simulator.path import CELL_METRES, STEP_SECONDS, Car, ReferencePath
 from optomotor.tasks.driving.simulator.recorded import nearest_frames
 from optomotor.tasks.driving.simulator.window import Pose, Window
 from optomotor.tasks.driving.tracks import Track, rng_for
@@ -29,8 +30,8 @@ from optomotor.tasks.driving.tracks import Track, rng_for
 WIDTH = 640
 FRAME_RATE = Fraction(round(1 / STEP_SECONDS))
 MAX_FRAMES = 3000
-HALF_TRACK = 0.8
-"""The metres from the middle of the car to a wheel."""
+HALF_TRACK = 0.6
+"""From the middle of the car to a wheel, in camera heights."""
 PATH_POINTS = 60
 ALARM_STEPS = 4
 """The red border of an intervention stays on for this many more frames."""
@@ -69,28 +70,42 @@ def write_calibration_video(path: Path, drives: Sequence[Drive]) -> None:
 
 
 def write_policy_video(path: Path, ground: Track, driver: Driver, seed: int, most: int = MAX_FRAMES) -> None:
-    """Write a video of one pass. Green is where the policy steers, blue the human's path, and yellow the window."""
-    steps = passes.drive_passes(ground.lane, driver.policy, rng_for(seed, SeedStream.WATCHING), metres=1, count=1)
-    count = min(most, int((steps.metres > 0).sum()))
-    cars = jax.tree.map(lambda x: x[:count, 0], steps.car)
-    segment = ground.stretches[0]
+    """Write a pass over each block. Green is where the policy steers, blue the human's path, and yellow the window."""
+    rng = rng_for(seed, SeedStream.WATCHING)
+    steps = passes.drive_passes(ground.lane, driver.policy, rng, metres=2 * ground.lane.course.length)
+    unmirrored = np.flatnonzero(steps.look.side > 0)
+    in_order = unmirrored[steps.car.along[0, unmirrored].argsort()]
+    pictures = itertools.chain.from_iterable(_draw_pass(ground, driver, steps, number) for number in in_order)
+    rows = max((_scale_to_video(drive.camera).rows for drive in ground.drives), default=ROAD_CAMERA.rows)
+    with video_writer(path, FRAME_RATE) as add_frame:
+        for picture in itertools.islice(pictures, most):
+            add_frame(np.asarray(picture.crop((0, 0, WIDTH, rows))))
+
+
+def _draw_pass(ground: Track, driver: Driver, steps: passes.Steps, number: int) -> Iterator[Image.Image]:
+    count = int((steps.metres[:, number] > 0).sum())
+    cars = jax.tree.map(lambda x: x[:count, number], steps.car)
+    starts = np.unique(np.asarray(ground.lane.course.start))
+    block = int(np.searchsorted(starts, cars.along[0] + CELL_METRES / 2) - 1)
+    segment, along = ground.stretches[block], cars.along - starts[block]
     if isinstance(ground.lane.scene, road.ExactScene):
         backgrounds = _render_backgrounds(ground.lane.scene, ground.lane.course, cars)
     else:
-        backgrounds = _read_backgrounds(ground.drives[0], segment, cars)
-    with video_writer(path, FRAME_RATE) as add_frame:
-        for step, (picture, camera, pose, taken_at) in enumerate(backgrounds):
-            draw = ImageDraw.Draw(picture)
-            if taken_at is not None:
-                _draw_human_path(draw, camera, segment, taken_at)
-            _draw_policy_path(draw, camera, pose, steps.curvature[step, 0])
-            _draw_window(draw, camera, pose, driver.window)
-            if steps.intervened[max(0, step - ALARM_STEPS) : step + 1, 0].any():
-                draw.rectangle((0, 0, *picture.size), outline=ALARM_COLOUR, width=6)
-            interventions = steps.intervened[: step + 1, 0].sum()
-            caption = f"{cars.along[step]:,.0f} m   offset {cars.left[step]:+.2f} m   interventions {interventions}"
-            _draw_caption(draw, caption)
-            add_frame(np.asarray(picture))
+        backgrounds = _read_backgrounds(ground.drives[block], segment, cars._replace(along=along))
+    for step, (picture, camera, pose, taken_at) in enumerate(backgrounds):
+        draw = ImageDraw.Draw(picture)
+        if taken_at is not None:
+            _draw_human_path(draw, camera, segment, taken_at)
+        _draw_policy_path(draw, camera, pose, steps.curvature[step, number])
+        _draw_window(draw, camera, pose, driver.window)
+        if steps.intervened[max(0, step - ALARM_STEPS) : step + 1, number].any():
+            draw.rectangle((0, 0, *picture.size), outline=ALARM_COLOUR, width=6)
+        place = f"block {block + 1}   {driver.lane_m * along[step]:,.0f} m"
+        interventions = steps.intervened[: step + 1, number].sum()
+        _draw_caption(
+            draw, f"{place}   offset {driver.lane_m * cars.left[step]:+.2f} m   interventions {interventions}"
+        )
+        yield picture
 
 
 def _read_backgrounds(drive: Drive, segment: Segment, cars: Car) -> Iterator[_Background]:
@@ -118,7 +133,7 @@ def _scale_to_video(camera: Camera) -> Camera:
 
 def _path_length(camera: Camera) -> float:
     """Return how many metres of a path to draw. A narrow camera needs more, since it sees only the distant road."""
-    return min(45.0, 12 + 9 * camera.focal_px / camera.columns)
+    return camera.height_m * min(35.0, 7 + 8 * camera.focal_px / camera.columns)
 
 
 def _integrate_path(headings: np.ndarray, metres: np.ndarray) -> np.ndarray:
@@ -135,7 +150,7 @@ def _draw_calibration(
     if camera.bonnet_px:
         draw.line((0, camera.bonnet_px, WIDTH, camera.bonnet_px), WINDOW_COLOUR)
     _draw_human_path(draw, camera, segment, distance)
-    curvature = segment.curvatures(np.array([distance]))[0]
+    curvature = segment.curvatures(np.array([distance]), camera.height_m)[0]
     turn = "left" if curvature > 0 else "right"
     _draw_caption(draw, f"{speed:.1f} m/s   curvature {curvature:+.4f} ({turn})")
 
@@ -164,8 +179,8 @@ def _draw_wheel_tracks(
     draw: ImageDraw.ImageDraw, camera: Camera, points: np.ndarray, headings: np.ndarray, colour: str
 ) -> None:
     for side in (-1, 1):
-        wheel = points + side * HALF_TRACK * 1j * np.exp(1j * headings)
-        in_front = (wheel.real > 1) & (np.abs(headings) < math.pi / 2)
+        wheel = points + side * HALF_TRACK * camera.height_m * 1j * np.exp(1j * headings)
+        in_front = (wheel.real > camera.height_m) & (np.abs(headings) < math.pi / 2)
         ahead, left = wheel[in_front].real, wheel[in_front].imag
         _draw_line(draw, camera, -left / ahead, camera.height_m / ahead, colour, 3)
 

@@ -1,7 +1,7 @@
-"""The lane-keeping environment, in which steering is learnt from a reward of 1 for each step in the lane."""
+"""The lane-keeping environment, in which steering is learnt from a teacher, or from a reward for staying in lane."""
 
 import dataclasses
-from typing import ClassVar, NamedTuple, Protocol
+from typing import ClassVar, Literal, NamedTuple, Protocol
 
 import gymnasium as gym
 import jax
@@ -11,8 +11,10 @@ from jaxtyping import Array
 
 from optomotor.envs.world import World
 from optomotor.nets.layers import hash_uniform
-from optomotor.tasks.driving.simulator.path import Car, NumpyOrJax, ReferencePath
-from optomotor.tasks.driving.simulator.window import INTERVENTION_OFFSET, Window, normalise_contrast
+from optomotor.tasks.driving.simulator.path import STEP_SECONDS, Car, NumpyOrJax, ReferencePath
+from optomotor.tasks.driving.simulator.teacher import teach
+from optomotor.tasks.driving.simulator.vehicle import Vehicle, Wheels
+from optomotor.tasks.driving.simulator.window import INTERVENTION_OFFSET, Window
 
 CORRUPTED_SHARE = 0.3
 """This share of episodes gets a shadow, noise and a cutout. Every episode has its tint and exposure changed."""
@@ -36,6 +38,9 @@ class Scene(Protocol):
 
     def is_filled(self, course: ReferencePath, car: Car, pitch: NumpyOrJax) -> NumpyOrJax:
         """Return whether every pixel of the window was recorded."""
+
+    def is_in_sight(self, course: ReferencePath, car: Car) -> NumpyOrJax:
+        """Return whether the middle of the window was recorded."""
 
     def seen(self, course: ReferencePath, car: Car, pitch: NumpyOrJax) -> tuple[NumpyOrJax, NumpyOrJax]:
         """Render the window's grey channel and its blue channel."""
@@ -97,6 +102,8 @@ class State(NamedTuple):
     """Half of the width of this episode's lane, in metres."""
     slack: Array
     """The metres added to `lane` so that a car with a bad start can come back. They shrink as the car drives on."""
+    wheels: Wheels | None
+    """An ideal car needs none."""
 
 
 def render_view(scene: Scene, course: ReferencePath, car: Car, augmentation: Augmentation) -> Array:
@@ -119,7 +126,7 @@ def render_view(scene: Scene, course: ReferencePath, car: Car, augmentation: Aug
     noise = (hash_uniform(noise_seed, grey.shape) - 0.5) * 8 * noise_level
     noisy = (lit + noise).clip(0, 255)
 
-    view = normalise_contrast(jnp.where(augmentation.side < 0, noisy[:, ::-1], noisy))
+    view = scene.window.normalise_contrast(jnp.where(augmentation.side < 0, noisy[:, ::-1], noisy))
     in_cutout_columns = jnp.abs(x - appearance.cutout_x) < 0.6 * appearance.cutout_size
     in_cutout_rows = jnp.abs(y - appearance.cutout_y) < 0.8 * appearance.cutout_size
     return jnp.where(in_cutout_columns & in_cutout_rows, 128, view)[..., None]
@@ -151,8 +158,9 @@ class LaneKeeping(World):
     course: ReferencePath
     limits: Limits = dataclasses.field(metadata={"static": True})
     steering: Steering = dataclasses.field(metadata={"static": True})
-    following: bool = dataclasses.field(default=False, metadata={"static": True})
-    """If true, each step ignores the action and jumps to a random frame on the human's path. Imitation uses this."""
+    vehicle: Vehicle = dataclasses.field(default=Vehicle(), metadata={"static": True})
+    supervisor: Literal["human", "teacher"] | None = dataclasses.field(default=None, metadata={"static": True})
+    """Whose action the first hint is. With the human, each step jumps to a random frame on their path."""
 
     traced: ClassVar[bool] = True
     centred_images: ClassVar[bool] = True
@@ -190,7 +198,7 @@ class LaneKeeping(World):
         )
 
         along = self._choose_place(jnp.array([place, other_place]))
-        if self.following:
+        if self.supervisor == "human":
             car = Car(self.scene.snap_to_frame(self.course, along), jnp.zeros(()), jnp.zeros(()))
         else:
             # A quarter start far to one side, and a quarter at a wide angle. Both at once would often be hopeless.
@@ -205,7 +213,13 @@ class LaneKeeping(World):
         half_lane = NARROWEST_LANE + (INTERVENTION_OFFSET - NARROWEST_LANE) * jnp.abs(lane_width)
         # A car that starts at an angle drifts about this far sideways before it can straighten up.
         drift = jnp.abs(car.turned) * (2 + jnp.abs(car.turned) / self.steering.sharpest)
-        return State(car, augmentation, lane=half_lane, slack=jnp.abs(car.left) + drift)
+        wheels = None
+        if not self.vehicle.is_ideal:
+            draws = jax.random.uniform(jax.random.fold_in(key, 1), (4,), minval=-1)
+            curvature = self.course.curvature[self.course.row(car.along)]
+            wheels = self.vehicle.draw_wheels(draws, curvature, self.steering.sharpest)
+            drift += jnp.abs(car.turned) * wheels.delay * self.course.step[self.course.row(car.along)]
+        return State(car, augmentation, half_lane, jnp.abs(car.left) + drift, wheels)
 
     def _choose_place(self, draws: Array) -> Array:
         """Of the random places, choose the one before the sharpest bend, since straight road is common and easy."""
@@ -214,18 +228,20 @@ class LaneKeeping(World):
         return places[jnp.abs(curvatures_ahead).argmax()]
 
     def step(self, state: State, action: Array, key: Array) -> tuple[State, Array, Array]:
-        if self.following:
+        if self.supervisor == "human":
             return self.reset(key), jnp.ones(()), jnp.array(False)
         course = self.course
         row = course.row(state.car.along)
-        car = course.moved(state.car, state.look.side * self.steering(action[0]))
+        command = state.look.side * self.steering(action[0])
+        wheels = state.wheels and state.wheels.steer(command)
+        car = course.moved(state.car, wheels.curvature if wheels else command)
         # The car wraps round to the start of its segment, so that the end of a recording does not end the episode.
         car = car._replace(along=jnp.where(car.along < course.end[row], car.along, course.start[row]))
         decay_per_metre = 0.04 if self.wide else min(self.limits.turned, 0.1)
         slack = state.slack * jnp.exp(-course.step[row] * decay_per_metre)
         in_lane = jnp.abs(car.left) <= state.lane + slack
         alive = in_lane & self.scene.is_filled(course, car, state.look.pitch)
-        return state._replace(car=car, slack=slack), alive.astype(jnp.float32), ~alive
+        return state._replace(car=car, slack=slack, wheels=wheels), alive.astype(jnp.float32), ~alive
 
     def observe(self, state: State) -> Array:
         return render_view(self.scene, self.course, state.car, state.look)
@@ -234,9 +250,15 @@ class LaneKeeping(World):
         """Return the privileged state: the path's curvature ahead, the car's pose and the lane's width, each near 1."""
         car = state.car
         side = state.look.side
-        rows_ahead = self.course.row(car.along + np.array(LOOKAHEAD, np.float32))
+        if self.supervisor == "teacher":
+            return (side * teach(self.course, car, self.vehicle) / self.steering.sharpest).clip(-1, 1)[None]
+        delay_metres = self.course.step[self.course.row(car.along)] * self.vehicle.delay / STEP_SECONDS
+        rows_ahead = self.course.row(car.along + delay_metres + np.array(LOOKAHEAD, np.float32))
         curvatures = self.course.curvature[rows_ahead] / self.steering.sharpest
         allowed_offset = state.lane + state.slack
         heading_error = 3 * car.turned / min(self.limits.turned, 0.3)
         pose = jnp.array([2 * car.left, 2 * car.left / allowed_offset, heading_error])
-        return jnp.concatenate([side * curvatures, side * pose, jnp.array([state.lane, state.slack])])
+        hints = [side * curvatures, side * pose, jnp.array([state.lane, state.slack])]
+        if state.wheels:
+            hints += [3 * side * state.wheels.commands / self.steering.sharpest, state.wheels.delay[None] / 3]
+        return jnp.concatenate(hints)

@@ -1,6 +1,9 @@
 """Closed-loop evaluation: a policy drives the course, and a simulated safety driver recentres the car when it strays.
 
 A pass is one drive over one piece of the course. An intervention is one recentring.
+
+Unlike training, a pass goes on while part of the window lies outside the recorded frame. That part shows no road, and
+the policy has never seen such a view, so it can only do worse than it would on the real road.
 """
 
 import functools
@@ -10,6 +13,7 @@ import operator
 from collections.abc import Callable
 from typing import NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -17,6 +21,7 @@ from jaxtyping import Array, PyTree
 
 from optomotor.compiling import compiled
 from optomotor.envs.interface import Actor
+from optomotor.spaces import Observation
 from optomotor.tasks.driving.simulator.lane import (
     APPEARANCE_SIZE,
     LIGHTING_SIZE,
@@ -26,6 +31,7 @@ from optomotor.tasks.driving.simulator.lane import (
     render_view,
 )
 from optomotor.tasks.driving.simulator.path import STEP_SECONDS, Car, NumpyOrJax, ReferencePath
+from optomotor.tasks.driving.simulator.vehicle import Wheels
 from optomotor.tasks.driving.simulator.window import INTERVENTION_OFFSET
 
 BATCH_SIZE = 16
@@ -50,6 +56,7 @@ class Steps(NamedTuple):
     car: Car
     """The pose before the step."""
     curvature: np.ndarray
+    """What the policy commanded."""
     metres: np.ndarray
     """The distance covered in the step, which is 0 once the pass is over."""
     intervened: np.ndarray
@@ -101,6 +108,13 @@ def drive_passes(
         luck=appearance,
     )
     return _run_passes(lane, policy, cars, augmentation, ends, INTERVENTION_OFFSET)
+
+
+class Straight(eqx.Module):
+    """A driver who holds the wheel straight."""
+
+    def act(self, observation: Observation, noise: Array) -> Array:
+        return noise
 
 
 def near_crash_pose(lane: LaneKeeping) -> tuple[float, float]:
@@ -182,9 +196,10 @@ def _run_passes(
 ) -> Steps:
     """Drive each car until it reaches its entry of `ends`, with an intervention whenever it exceeds `max_offset`."""
     drive_chunk = functools.partial(_drive_chunk, lane, policy, max_offset)
+    cars, wheels, augmentation = _map_in_batches(functools.partial(_place_cars, lane), cars, augmentation)
     chunks = []
     while True:
-        cars, augmentation, chunk = _map_in_batches(drive_chunk, cars, augmentation, ends)
+        cars, wheels, chunk = _map_in_batches(drive_chunk, cars, wheels, augmentation, ends)
         chunks.append(chunk)
         if len(chunks) * CHUNK_STEPS >= max_steps or not (cars.along < ends).any():
             break
@@ -204,42 +219,60 @@ def _steer_open_loop(lane: LaneKeeping, policy: Actor, wanted_along: Array) -> t
     along = lane.scene.snap_to_frame(lane.course, wanted_along)
     cars = Car(along, 0 * along, 0 * along)
     views, curvatures = _steer(lane, policy, cars, _mirror_only(jnp.ones(len(along))))
-    return views, curvatures, lane.course.curvature[lane.course.row(along)]
+    takes_effect_at = along + lane.course.step[lane.course.row(along)] * lane.vehicle.delay / STEP_SECONDS
+    return views, curvatures, lane.course.curvature_ahead(along, takes_effect_at)
+
+
+def _settle_wheels(lane: LaneKeeping, cars: Car) -> Wheels:
+    """Turn each car's wheels as the human's were."""
+    return jax.vmap(lane.vehicle.usual_wheels)(lane.course.curvature[lane.course.row(cars.along)])
+
+
+@compiled
+def _place_cars(lane: LaneKeeping, cars: Car, augmentation: Augmentation) -> tuple[Car, Wheels, Augmentation]:
+    cars, augmentation = jax.vmap(place_car, (None, None, 0, 0))(lane.scene, lane.course, cars, augmentation)
+    return cars, _settle_wheels(lane, cars), augmentation
 
 
 @compiled
 def _drive_chunk(
-    lane: LaneKeeping, policy: Actor, max_offset: float, cars: Car, augmentation: Augmentation, ends: Array
-) -> tuple[Car, Augmentation, PyTree]:
+    lane: LaneKeeping,
+    policy: Actor,
+    max_offset: float,
+    cars: Car,
+    wheels: Wheels,
+    augmentation: Augmentation,
+    ends: Array,
+) -> tuple[Car, Wheels, PyTree]:
     """Drive `CHUNK_STEPS` steps. Returns the new state, and the first four fields of `Steps` with axes (pass, time)."""
     scene, course = lane.scene, lane.course
-    is_filled = jax.vmap(scene.is_filled, (None, 0, 0))
-    place_cars = jax.vmap(place_car, (None, None, 0, 0))
+    is_in_sight = jax.vmap(scene.is_in_sight, (None, 0))
 
-    def step(carry: tuple[Car, Augmentation], _: None) -> tuple[tuple[Car, Augmentation], PyTree]:
-        cars, augmentation = carry
+    def step(carry: tuple[Car, Wheels], _: None) -> tuple[tuple[Car, Wheels], PyTree]:
+        cars, wheels = carry
         driving = cars.along < ends
         _views, curvature = _steer(lane, policy, cars, augmentation)
-        moved = course.moved(cars, curvature)
+        wheels = jax.vmap(Wheels.steer)(wheels, curvature)
+        moved = course.moved(cars, wheels.curvature)
         off_path = jnp.abs(moved.left) > max_offset
-        off_frame = ~is_filled(course, moved, augmentation.pitch)
+        off_frame = ~is_in_sight(course, moved)
         strayed = (moved.along < ends) & (off_path | off_frame)
 
-        on_path = Car(moved.along, 0 * moved.left, 0 * moved.left)
-        recentred, recentred_augmentation = place_cars(scene, course, on_path, augmentation)
-        # Where frames are far apart, the nearest one may lie behind the car, which must still make progress.
-        recentred = recentred._replace(along=jnp.where(recentred.along > cars.along, recentred.along, moved.along))
+        recentred = Car(moved.along, 0 * moved.left, 0 * moved.left)
 
         next_cars = _select(driving, _select(strayed, recentred, moved), cars)
-        next_pitch = jnp.where(strayed, recentred_augmentation.pitch, augmentation.pitch)
         metres = jnp.where(driving, jnp.minimum(next_cars.along, ends) - cars.along, 0)
-        return (next_cars, augmentation._replace(pitch=next_pitch)), (cars, curvature, metres, driving & strayed)
+        next_wheels = _select(strayed, _settle_wheels(lane, next_cars), wheels)
+        return (next_cars, next_wheels), (
+            cars,
+            curvature,
+            metres,
+            driving & strayed,
+        )
 
-    placed, augmentation = place_cars(scene, course, cars, augmentation)
-    cars = _select(cars.along < ends, placed, cars)
-    (cars, augmentation), steps = jax.lax.scan(step, (cars, augmentation), length=CHUNK_STEPS)
-    return cars, augmentation, jax.tree.map(jnp.transpose, steps)
+    (cars, wheels), steps = jax.lax.scan(step, (cars, wheels), length=CHUNK_STEPS)
+    return cars, wheels, jax.tree.map(jnp.transpose, steps)
 
 
-def _select(condition: NumpyOrJax, if_true: Car, if_false: Car) -> Car:
-    return jax.tree.map(functools.partial(jnp.where, condition), if_true, if_false)
+def _select(condition: NumpyOrJax, if_true: PyTree, if_false: PyTree) -> PyTree:
+    return jax.tree.map(functools.partial(jax.vmap(jnp.where), condition), if_true, if_false)

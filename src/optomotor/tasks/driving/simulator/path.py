@@ -14,7 +14,7 @@ NumpyOrJax = np.ndarray | Array
 CELL_METRES = 0.25
 """The path is cut into cells of this many metres, and each cell has one row in the tables."""
 STEP_SECONDS = 0.1
-SHORTEST_STEP = 0.4
+SHORTEST_STEP = 0.25
 """The car covers at least this many metres in a step. Where the human crept, its steps would otherwise be all alike."""
 
 
@@ -62,6 +62,11 @@ class ReferencePath(NamedTuple):
     def row(self, along: NumpyOrJax) -> Array:
         """Return the row of the tables for a distance along the path."""
         return jnp.clip(along / CELL_METRES, 0, len(self.step) - 1).astype(jnp.int32)
+
+    def curvature_ahead(self, along: NumpyOrJax, ahead: NumpyOrJax) -> NumpyOrJax:
+        """Return the curvature at the distances `ahead`, without leaving the segment of `along`."""
+        row = self.row(along)
+        return self.curvature[self.row(jnp.clip(ahead, self.start[row], self.end[row] - CELL_METRES / 2))]
 
     def moved(self, car: Car, curvature: NumpyOrJax) -> Car:
         """Advance a kinematic bicycle by one step at the human's speed, using the midpoint rule.

@@ -119,7 +119,7 @@ class RecordedScene(eqx.Module):
         total_metres = sum(drive.length for drive in drives)
         # `Segment.thin` keeps frames as close together as 0.9 of the spacing that it is given.
         spacing = max(SHORTEST_STEP, total_metres * BYTES_PER_PIXEL * pixels / MAX_FRAME_BYTES / 0.9)
-        thinned = [[segment.thin(STEP_SECONDS, spacing) for segment in drive.stretches] for drive in drives]
+        thinned = [[segment.thin(STEP_SECONDS / 2, spacing) for segment in drive.stretches] for drive in drives]
         frame_count = sum(len(segment.frames) for segments in thinned for segment in segments)
         frames = _allocate_aligned(frame_count, pixels)
 
@@ -158,8 +158,12 @@ class RecordedScene(eqx.Module):
         indices = self._pixel_indices(*self.window.outline, self._pose_in_frame(course, car, pitch))
         return jnp.all(self.recorded[indices])
 
+    def is_in_sight(self, course: ReferencePath, car: Car) -> Array:
+        middle = np.array([[0.0], [(self.window.top + self.window.bottom) / 2]], np.float32)
+        return jnp.all(self.recorded[self._pixel_indices(middle[0], middle[1], self._pose_in_frame(course, car, 0.0))])
+
     def seen(self, course: ReferencePath, car: Car, pitch: NumpyOrJax) -> tuple[Array, Array]:
-        """Render the window's grey and blue. They mean something only for a pose at which `is_filled` holds."""
+        """Render the window's grey and blue. Pixels that were not recorded show no road."""
         indices = self._pixel_indices(*self.window.directions, self._pose_in_frame(course, car, pitch))
         frame = self.nearest[course.row(car.along)]
         packed = jnp.asarray(self.frames).at[frame, indices].get(mode="promise_in_bounds")
@@ -167,7 +171,7 @@ class RecordedScene(eqx.Module):
         blue = (packed >> 8).astype(jnp.float32)
         return grey, blue
 
-    def _pose_in_frame(self, course: ReferencePath, car: Car, pitch: NumpyOrJax) -> Pose:
+    def _pose_in_frame(self, course: ReferencePath, car: Car, pitch: NumpyOrJax | float) -> Pose:
         """Return the car's pose relative to the nearest frame, allowing for the bend of the path between the two."""
         past_frame = car.along - self.snap_to_frame(course, car.along)
         bend = course.curvature[course.row(car.along)] * past_frame

@@ -21,7 +21,7 @@ from PIL import Image
 from optomotor.compiling import compiled
 from optomotor.data.drives.camera import Camera
 from optomotor.data.drives.drive import Drive
-from optomotor.data.drives.route import Segment
+from optomotor.data.drives.route import Segment, checksum_route
 from optomotor.settings import setting
 from optomotor.tasks.driving.simulator.path import CELL_METRES, Car, NumpyOrJax, ReferencePath, cell_centres
 from optomotor.tasks.driving.simulator.sampling import GREY_WEIGHTS
@@ -86,7 +86,7 @@ class Road:
     def recording(self, seed: int) -> Drive:
         """Make the recording of a human who keeps exactly to the middle of the lane."""
         waves, segment, x = self.generated(np.random.default_rng([seed, 2]), self.length_m)
-        return Drive("road", CAMERA, RenderedFootage(waves, x), [segment])
+        return Drive("road", CAMERA, RenderedFootage(waves, x), [segment], checksum_route([segment]))
 
     def exact(
         self, rng: np.random.Generator, window: Window, count: int, length: float
@@ -134,6 +134,9 @@ class ExactScene(eqx.Module):
         return along
 
     def is_filled(self, course: ReferencePath, car: Car, pitch: NumpyOrJax) -> Array:
+        return jnp.array(True)
+
+    def is_in_sight(self, course: ReferencePath, car: Car) -> Array:
         return jnp.array(True)
 
     def seen(self, course: ReferencePath, car: Car, pitch: NumpyOrJax) -> tuple[NumpyOrJax, NumpyOrJax]:

@@ -30,8 +30,14 @@ FIELD_OF_VIEW_SHARE = 0.46
 """The window takes at most this share of the camera's field of view. The rest leaves room for the car to turn."""
 NEAR_EDGE = 4.0
 """The window's near edge is at least this many camera heights ahead, which is past most bonnets."""
+NEAREST_EDGE = 2.0
+REACH_IN_RADII = 0.5
+"""On a tight track the near edge comes as near as `NEAREST_EDGE`, to lie within this many of a sharp bend's radii."""
 FAR_TO_NEAR = 4.5
 """The far edge is this many times as distant as the near one. Trees and skylines would only identify the place."""
+CRAMPED_SHARE, CRAMPED_FAR_TO_NEAR = 0.62, 12.0
+"""With a narrow camera on a tight track the car can hardly stray anyway, so the window shows more of the frame."""
+SHADING = 0.5
 MIN_PIXEL_SPACING = 4.0, 2.4
 """Distinct columns, and distinct rows, of the window are at least this many pixels apart in the frame."""
 REQUIRED_OFFSET = 0.8
@@ -64,23 +70,40 @@ class Window:
     If two distinct pixels shared one pixel of the frame, the sensor noise would slant with the car's offset and
     stretch with its heading, and a policy would learn to read its pose from that.
     """
+    max_pitch: float = 0.012
+    """The most that the simulator pitches the camera, as a bump or a hill would."""
+    shading: float = 0.0
+    """The share that is kept of the differences between rows. They show the foot of a wall, but also shadows."""
 
     @staticmethod
-    def fit_to(cameras: Sequence[Camera], spacing: float, rows: int, columns: int) -> "Window":
-        """Find the largest window that every camera fills from `REQUIRED_OFFSET`, with frames `spacing` m apart."""
+    def fit_to(
+        cameras: Sequence[Camera], spacing: float, rows: int, columns: int, radius: float = math.inf
+    ) -> "Window":
+        """Find the largest window that every camera fills from `REQUIRED_OFFSET`, with frames `spacing` m apart.
+
+        `radius` is that of the track's sharp bends. A window that lay beyond them would miss the road, so a narrow
+        camera on a tight track gives up some of the offset.
+        """
         height = cameras[0].height_m
-        half_width = math.tan(min(FIELD_OF_VIEW_SHARE * _half_field_of_view(cameras), MAX_HALF_ANGLE))
+        reach = REACH_IN_RADII * radius
+        near_edge = float(np.clip(reach / height, NEAREST_EDGE, NEAR_EDGE))
+        half_view = _half_field_of_view(cameras)
+        is_cramped = reach * math.tan(half_view) < REQUIRED_OFFSET
+        share, depth = (CRAMPED_SHARE, CRAMPED_FAR_TO_NEAR) if is_cramped else (FIELD_OF_VIEW_SHARE, FAR_TO_NEAR)
+        half_width = math.tan(min(share * half_view, MAX_HALF_ANGLE))
         resolutions = [(camera.focal_px, camera.focal_px * camera.height_m / height) for camera in cameras]
         coarsest_resolution = np.min(resolutions, axis=0)
         # Move the window up the road, 2% at a time, until it is filled from all the extreme poses.
-        for attempt in range(120):
-            bottom = 0.98**attempt / NEAR_EDGE
-            top = bottom / FAR_TO_NEAR
+        for attempt in range(150):
+            bottom = 0.98**attempt / near_edge
+            top = bottom / depth
             resolvable = np.array([2 * half_width, bottom - top]) * coarsest_resolution / MIN_PIXEL_SPACING
             distinct = tuple(resolvable.clip(2, (columns, rows)).astype(int).tolist())
-            window = Window(round(half_width, 4), round(top, 4), round(bottom, 4), height, rows, columns, distinct)
+            sides = round(half_width, 4), round(top, 4), round(bottom, 4)
+            window = Window(*sides, height, rows, columns, distinct, round(min(0.12 * bottom, 0.6 * top), 4), SHADING)
+            offset = REQUIRED_OFFSET if height / bottom < reach else 0.0
             extreme_poses = [
-                Pose(ahead * spacing / 2, side * REQUIRED_OFFSET, pitch=tilt * window.max_pitch)
+                Pose(ahead * spacing / 2, side * offset, pitch=tilt * window.max_pitch)
                 for ahead, side, tilt in itertools.product((-1, 1), repeat=3)
             ]
             if half_width > 0.01 and window._is_always_filled(cameras, extreme_poses):
@@ -89,11 +112,6 @@ class Window:
             "The camera shows too little of the road ahead to steer by. "
             "Check focal_px, center_x_px, horizon_px and bonnet_px with: optomotor watch DRIVE"
         )
-
-    @property
-    def max_pitch(self) -> float:
-        """The most that the simulator pitches the camera, as a bump or a hill would."""
-        return min(0.12 * self.bottom, 0.012)
 
     @property
     def pixel(self) -> tuple[float, float]:
@@ -159,21 +177,21 @@ class Window:
         first_outside = bisect.bisect_left(values.tolist(), True, lo=1, key=leaves_frame)
         return float(values[first_outside - 1])
 
+    def normalise_contrast(self, brightness: jax.Array) -> jax.Array:
+        """Apply local contrast normalisation, and return the bytes that the policy is shown.
+
+        Each pixel becomes its log ratio to its neighbours, mostly those in its row, divided by the contrast around it.
+        A road marking then looks the same in sun and in shade. No pixel outside the window has any effect.
+        """
+        rows, columns = self.rows, self.columns
+        log_brightness = jnp.log(brightness + 6)
+        blur_rows = (1 - self.shading) * np.eye(rows, dtype=np.float32) + self.shading * _blur_matrix(rows, 0.2).T
+        detail = log_brightness - blur_rows @ log_brightness @ _blur_matrix(columns, 0.3)
+        local_variance = _blur_matrix(rows, 0.15).T @ jnp.square(detail) @ _blur_matrix(columns, 0.25)
+        return jnp.clip(128.5 + 36 * detail * jax.lax.rsqrt(local_variance + 0.04**2), 0, 255).astype(jnp.uint8)
+
     def _is_always_filled(self, cameras: Sequence[Camera], poses: Sequence[Pose]) -> bool:
         return all(self.is_filled(camera, pose) for camera in cameras for pose in poses)
-
-
-def normalise_contrast(brightness: jax.Array) -> jax.Array:
-    """Apply local contrast normalisation, and return the bytes that the policy is shown.
-
-    Each pixel becomes its log ratio to its neighbours in the row, divided by the contrast around it. A road marking
-    then looks the same in sun and in shade. No pixel outside the window has any effect.
-    """
-    rows, columns = brightness.shape[-2:]
-    log_brightness = jnp.log(brightness + 6)
-    detail = log_brightness - log_brightness @ _blur_matrix(columns, 0.3)
-    local_variance = _blur_matrix(rows, 0.15).T @ jnp.square(detail) @ _blur_matrix(columns, 0.25)
-    return jnp.clip(128.5 + 36 * detail * jax.lax.rsqrt(local_variance + 0.04**2), 0, 255).astype(jnp.uint8)
 
 
 def _blur_matrix(size: int, sigma: float) -> np.ndarray:
