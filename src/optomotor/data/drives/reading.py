@@ -158,7 +158,7 @@ def _follow_frames(observed: Observed) -> Resolved:
         )
     segments = route.split_into_segments(name, times, telemetry, camera.height_m)
     # The route is an estimate here, which may differ a little from one machine to the next.
-    recorded = log.steering if log else np.asarray(next(iter(recording.footage.frames([0]))).convert("L"))
+    recorded = log.steering if log else np.array([file.stat().st_size for file in recording.footage.files], float)
     fingerprint = zlib.crc32(np.nan_to_num(recorded).round(3).tobytes(), len(times))
     return Resolved(camera, segments, fingerprint, notes, controls=controls)
 

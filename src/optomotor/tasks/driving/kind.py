@@ -63,6 +63,8 @@ class Driving(StoredDataKind["Driver"]):
 
     @contextlib.contextmanager
     def plan(self, request: TrainRequest) -> Iterator["Plan"]:
+        if not is_road(request.task.given):
+            request.say("Reading the motion in the frames. The first time, this takes up to a third of their duration.")
         drives = open_drives(request.task, request.config.env, _refines(request.config))
 
         from optomotor.compiling import jax_session
