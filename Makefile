@@ -21,7 +21,7 @@ peers: .venv/.developing
 	$(PYTHON) -m venv .venv-rejax
 	.venv-rejax/bin/pip install -q rejax==0.1.3 gymnax==0.0.9 evosax==0.3.2
 	$(PYTHON) -m venv .venv-vision
-	.venv-vision/bin/pip install -q torch==2.14.1 torchvision==0.29.1 timm scikit-learn faster-coco-eval
+	.venv-vision/bin/pip install -q torch==2.14.1 torchvision==0.29.1 timm scikit-learn faster-coco-eval onnx onnxscript
 	$(PYTHON) -m venv .venv-runtimes
 	.venv-runtimes/bin/pip install -q onnxruntime==1.17.3 opencv-python-headless==4.11.0.86 "numpy<2"
 	.venv-runtimes/bin/pip install -q --no-deps openvino  # Its one other dependency is its telemetry.

@@ -9,7 +9,7 @@ from harness import HERE, ours, peer, verb
 BRIEFLY = {
     "vacuum-grid": ["ppo", "reinforce", "q-table", "dqn", "pqn", "es"],
     "vacuum-wheels": ["sac"],
-    "road": ["ppo", "imitation"],
+    "road": ["dagger", "ppo", "imitation"],
     "shapes": ["cnn", "mlp", "sdae", "autoencoder", "pca"],
     "shapes-boxes": ["faster-rcnn"],
 }

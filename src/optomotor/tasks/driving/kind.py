@@ -64,7 +64,7 @@ class Driving(StoredDataKind["Driver"]):
     @contextlib.contextmanager
     def plan(self, request: TrainRequest) -> Iterator["Plan"]:
         if not is_road(request.task.given):
-            request.say("Reading the motion in the frames. The first time, this takes up to a third of their duration.")
+            request.say("Reading the motion in the frames. This takes a while the first time.")
         drives = open_drives(request.task, request.config.env, _refines(request.config))
 
         from optomotor.compiling import jax_session
