@@ -164,6 +164,13 @@ def test_an_exported_driver_takes_raw_frames(learnt):
     assert session.run(["action"], {"image": frames})[0][:, 0] == pytest.approx(learnt.model.predict(frames), abs=2e-4)
 
 
+def test_a_portable_driver_avoids_the_operator_that_openvino_gets_wrong(learnt):
+    import onnx
+
+    graph = onnx.load(optomotor.export(learnt, out="m.onnx", portable=True)).graph
+    assert "IsNaN" not in {node.op_type for node in graph.node}
+
+
 def test_a_resumed_run_is_exact_and_its_drive_may_move(folder):
     shutil.copytree(folder, "drive")
     whole = drive_on("drive", steps=6000, episodes=2)
