@@ -67,7 +67,7 @@ def test_an_encoder_that_saw_everything_or_lost_its_record_gives_no_score():
 
 def test_an_encoder_that_saw_a_drives_test_stretch_gives_no_score():
     encoder = see(drives.recording()[0], "pca", **PCA)
-    with pytest.raises(BadInput, match="encoder has learnt from the stretch"):
+    with pytest.raises(BadInput, match="encoder has learnt from the blocks"):
         see(drives.own(), encoder=encoder)
 
 
