@@ -157,10 +157,16 @@ def _follow_frames(observed: Observed) -> Resolved:
             f"{controls.correlation:.2f}. A steering of 1 is a radius of {1 / abs(controls.gain):.2g} m."
         )
     segments = route.split_into_segments(name, times, telemetry, camera.height_m)
-    # The route is an estimate here, which may differ a little from one machine to the next.
-    recorded = log.steering if log else np.array([file.stat().st_size for file in recording.footage.files], float)
-    fingerprint = zlib.crc32(np.nan_to_num(recorded).round(3).tobytes(), len(times))
-    return Resolved(camera, segments, fingerprint, notes, controls=controls)
+    return Resolved(camera, segments, _checksum_recording(recording), notes, controls=controls)
+
+
+def _checksum_recording(recording: Recording) -> int:
+    """Identify a drive without telemetry. Its route is an estimate, which may differ from one machine to the next."""
+    if recording.controls:
+        values = np.nan_to_num(recording.controls.steering).round(3)
+    else:
+        values = np.array([file.stat().st_size for file in recording.footage.files], float)
+    return zlib.crc32(values.tobytes(), len(recording.footage))
 
 
 def _guess_camera(

@@ -129,7 +129,8 @@ def render_view(scene: Scene, course: ReferencePath, car: Car, augmentation: Aug
     view = scene.window.normalise_contrast(jnp.where(augmentation.side < 0, noisy[:, ::-1], noisy))
     in_cutout_columns = jnp.abs(x - appearance.cutout_x) < 0.6 * appearance.cutout_size
     in_cutout_rows = jnp.abs(y - appearance.cutout_y) < 0.8 * appearance.cutout_size
-    return jnp.where(in_cutout_columns & in_cutout_rows, 128, view).astype(jnp.uint8)[..., None]
+    view = jnp.where(in_cutout_columns & in_cutout_rows, 128, view)
+    return view.astype(jnp.uint8)[..., None]
 
 
 def place_car(scene: Scene, course: ReferencePath, car: Car, augmentation: Augmentation) -> tuple[Car, Augmentation]:

@@ -178,7 +178,7 @@ class Window:
         return float(values[first_outside - 1])
 
     def normalise_contrast(self, brightness: jax.Array) -> jax.Array:
-        """Apply local contrast normalisation, and return the grey levels that the policy is shown.
+        """Apply local contrast normalisation, and return the policy's view as whole grey levels in float32.
 
         Each pixel becomes its log ratio to its neighbours, mostly those in its row, divided by the contrast around it.
         A road marking then looks the same in sun and in shade. No pixel outside the window has any effect.
@@ -188,8 +188,9 @@ class Window:
         blur_rows = (1 - self.shading) * np.eye(rows, dtype=np.float32) + self.shading * _blur_matrix(rows, 0.2).T
         detail = log_brightness - blur_rows @ log_brightness @ _blur_matrix(columns, 0.3)
         local_variance = _blur_matrix(rows, 0.15).T @ jnp.square(detail) @ _blur_matrix(columns, 0.25)
-        # They stay floats, because OpenVINO gets the ONNX form of a cast to bytes wrong.
-        return jnp.floor(jnp.clip(128.5 + 36 * detail * jax.lax.rsqrt(local_variance + 0.04**2), 0, 255))
+        grey_levels = 128.5 + 36 * detail * jax.lax.rsqrt(local_variance + 0.04**2)
+        # A cast to uint8 would be exported with an IsNaN guard, which OpenVINO computes wrongly.
+        return jnp.floor(jnp.clip(grey_levels, 0, 255))
 
     def _is_always_filled(self, cameras: Sequence[Camera], poses: Sequence[Pose]) -> bool:
         return all(self.is_filled(camera, pose) for camera in cameras for pose in poses)
